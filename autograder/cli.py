@@ -28,9 +28,9 @@ def data(
 ) -> None:
     """Download and verify VOC 2007 and the backbone."""
     from detlab.backbone import Backbone
-    from detlab.dataset import data_folder
-    from detlab.download import fetch
     from detlab.voc import load_split
+    from detlab.voc.dataset import data_folder
+    from detlab.voc.download import fetch
 
     root = fetch(data_folder(), "test" if test else "trainval", archive)
     for name in ["test"] if test else ["train", "val"]:
@@ -45,8 +45,8 @@ def data(
 @app.command()
 def release(out: Out, name: Name = "ps7") -> None:
     """Write the students' notebook, the solution, and the source for an nbgrader course."""
-    from autograder import release
-    from autograder.assignment import load
+    from autograder.authoring import release
+    from autograder.authoring.assignment import load
 
     release.release(load(name), out)
     print(f"Give students only {out / 'student' / name}.ipynb. The rest of {out} holds solutions.")
@@ -57,8 +57,8 @@ def run(
     out: Out, name: Name = "ps7", seed: Annotated[int, Option(help="The random seed.")] = 0
 ) -> None:
     """Run the solution, and write it as HTML with its metrics."""
-    from autograder import run
-    from autograder.assignment import load
+    from autograder.authoring import run
+    from autograder.authoring.assignment import load
 
     metrics = run.run(load(name), out, seed)
     result = "Done" if metrics["map"] is None else f"{metrics['map']:.1%} mAP"
@@ -94,8 +94,8 @@ def gradescope(
     out: Annotated[Path, Option(help="The zip to write.", dir_okay=False)], name: Name = "ps7"
 ) -> None:
     """Write the Gradescope autograder zip."""
-    from autograder import gradescope
-    from autograder.assignment import load
+    from autograder.authoring.assignment import load
+    from autograder.gradescope import archive as gradescope
 
     gradescope.write_zip(load(name), out)
     print(f"Upload {out} to Gradescope, and choose a container with 3 GB. It holds the solutions.")
@@ -112,8 +112,8 @@ def demo(out: Out = Path("out/demo")) -> None:
 @app.command(hidden=True)
 def notebooks(names: Annotated[list[str] | None, Argument()] = None) -> None:
     """Write ps7.ipynb and labs/ again from the masters, in the current folder."""
-    from autograder.assignment import assignment_names
-    from autograder.release import repository_copy, write_notebook
+    from autograder.authoring.assignment import assignment_names
+    from autograder.authoring.release import repository_copy, write_notebook
 
     for name in names or assignment_names():
         write_notebook(*repository_copy(name, Path()))

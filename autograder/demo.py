@@ -10,13 +10,13 @@ import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
 
-from autograder.assignment import Assignment, grade_id, load
+from autograder.authoring.assignment import Assignment, grade_id, load
+from autograder.authoring.release import release
+from autograder.authoring.run import run
 from autograder.grading import grade
-from autograder.release import release
-from autograder.run import run
-from detlab.dataset import GENERATED_NOTICE, on_disk, settings
 from detlab.files import SetupError
-from detlab.generated import generate
+from detlab.voc.dataset import GENERATED_NOTICE, on_disk, settings
+from detlab.voc.generated import generate
 
 
 def messy(solution: NotebookNode, untouched: NotebookNode) -> NotebookNode:

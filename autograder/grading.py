@@ -20,21 +20,28 @@ from nbgrader.converters import Autograde
 from tqdm import tqdm
 from traitlets.config import Config
 
-from autograder import pages, plugin
-from autograder.answers import recover
-from autograder.assignment import FOLDER, Assignment, grade_id, load
-from autograder.bundle import bundle
-from autograder.intake import Submission, collect
-from autograder.judge import Report, judge_for
-from autograder.lms import Sheet
-from autograder.notebook_file import Unreadable
-from autograder.records import Record, Results
-from autograder.release import convert, generate, source_notebook, support_files, write_notebook
+from autograder import plugin
+from autograder.authoring.assignment import FOLDER, Assignment, grade_id, load
+from autograder.authoring.bundle import bundle
+from autograder.authoring.release import (
+    convert,
+    generate,
+    source_notebook,
+    support_files,
+    write_notebook,
+)
+from autograder.judging.judge import Report, judge_for
+from autograder.results import pages
+from autograder.results.lms import Sheet
+from autograder.results.records import Record, Results
 from autograder.sandbox.client import mode
+from autograder.submissions.answers import recover
+from autograder.submissions.intake import Submission, collect
+from autograder.submissions.notebook_file import Unreadable
 from detlab.backbone import Backbone
-from detlab.dataset import GENERATED_NOTICE, data_folder, on_disk, settings
 from detlab.files import SetupError
 from detlab.voc import load_split
+from detlab.voc.dataset import GENERATED_NOTICE, data_folder, on_disk, settings
 
 MEMORY_PER_JOB = 1.5 * 2**30
 

@@ -14,11 +14,11 @@ from nbgrader.plugins import CsvExportPlugin
 from nbgrader.preprocessors import ClearHiddenTests, Execute, NbGraderPreprocessor
 from traitlets.config import Config
 
-from autograder.answers import Answers, recover
-from autograder.assignment import Assignment, grade_id, is_test, load
-from autograder.judge import Report, judge_for
-from autograder.notebook_file import read_notebook
-from autograder.release import hidden_tests
+from autograder.authoring.assignment import Assignment, grade_id, is_test, load
+from autograder.authoring.release import hidden_tests
+from autograder.judging.judge import Report, judge_for
+from autograder.submissions.answers import Answers, recover
+from autograder.submissions.notebook_file import read_notebook
 from detlab.files import SetupError
 
 REPORT = "ps7_report"  # the key in an autograded notebook's metadata

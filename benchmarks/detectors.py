@@ -8,7 +8,7 @@ from typing import Annotated, Any
 import typer
 from matplotlib.ticker import LogLocator, PercentFormatter
 
-from autograder.assignment import assignment_names
+from autograder.authoring.assignment import assignment_names
 from benchmarks.measure import measure
 from detlab.plots import BLUE, GREEN, ORANGE, PINK, panels
 

@@ -10,10 +10,10 @@ from pathlib import Path
 import typer
 from nbformat import NotebookNode
 
-from autograder import pages
-from autograder.assignment import load
-from autograder.records import Results
-from autograder.release import solution_notebook, source_notebook, write_notebook
+from autograder.authoring.assignment import load
+from autograder.authoring.release import solution_notebook, source_notebook, write_notebook
+from autograder.results import pages
+from autograder.results.records import Results
 from autograder.samples import Sample
 from benchmarks.measure import measure
 

@@ -11,7 +11,7 @@ from pathlib import Path
 
 import psutil
 
-from detlab.dataset import data_folder
+from detlab.voc.dataset import data_folder
 
 
 @dataclass

@@ -11,9 +11,9 @@ from typing import Annotated
 
 import typer
 
-from autograder.answers import recover
-from autograder.assignment import SOLUTION, assignment_names, grade_id, load
-from autograder.judge import Report, judge_for
+from autograder.authoring.assignment import SOLUTION, assignment_names, grade_id, load
+from autograder.judging.judge import Report, judge_for
+from autograder.submissions.answers import recover
 
 OPERATORS: dict[type, list[type]] = {
     ast.Add: [ast.Sub],

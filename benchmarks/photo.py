@@ -6,9 +6,9 @@ from pathlib import Path
 
 from nbformat.v4 import new_code_cell
 
-from autograder.assignment import load
-from autograder.release import solution_notebook, source_notebook
-from autograder.run import execute
+from autograder.authoring.assignment import load
+from autograder.authoring.release import solution_notebook, source_notebook
+from autograder.authoring.run import execute
 
 DRAW = """
 import PIL.Image, skimage.data

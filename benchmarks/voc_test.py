@@ -7,14 +7,14 @@ from typing import Any
 
 import typer
 
-from autograder.assignment import load
-from autograder.release import solution_notebook, source_notebook
-from autograder.statements import statements_of
-from detlab.dataset import GENERATED_NOTICE
+from autograder.authoring.assignment import load
+from autograder.authoring.release import solution_notebook, source_notebook
+from autograder.sandbox.statements import statements_of
 from detlab.features import features_of
 from detlab.metrics import evaluate
 from detlab.modern.layers import Ensemble
 from detlab.voc import load_split
+from detlab.voc.dataset import GENERATED_NOTICE
 
 
 def solution() -> dict[str, Any]:

@@ -19,8 +19,8 @@ from PIL import Image
 from torch import Tensor
 
 from detlab.boxes import Detections, Objects, corners_to_xywh
-from detlab.dataset import GENERATED_NOTICE, settings
 from detlab.voc import Split
+from detlab.voc.dataset import GENERATED_NOTICE, settings
 
 ORANGE, SKY, GREEN, YELLOW = "#E69F00", "#56B4E9", "#009E73", "#F0E442"
 BLUE, RED, PINK, GREY = "#0072B2", "#D55E00", "#CC79A7", "#999999"

@@ -8,8 +8,8 @@ from typing import Literal
 from IPython.display import publish_display_data
 from PIL import Image
 
-from detlab.dataset import GENERATED_NOTICE
 from detlab.voc import Split
+from detlab.voc.dataset import GENERATED_NOTICE
 
 TIMED_IMAGES = 7
 

@@ -2,13 +2,15 @@
 
 import copy
 import dis
+import functools
 import inspect
+import os
 import sys
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
-from types import CodeType, FrameType
+from types import CellType, CodeType, FrameType
 from typing import Any
 
 import torch
@@ -26,20 +28,28 @@ class Lines:
     count: int = 0
 
 
+def is_own(variables: dict[str, Any], namespace: dict[str, Any]) -> bool:
+    """Whether these globals are the notebook's, or those of a file that the student wrote."""
+    name = str(variables.get("__name__")).split(".")[0]
+    return variables is namespace or (name != "ps7_helpers" and os.path.isfile(f"{name}.py"))
+
+
 @contextmanager
 def counting_lines(namespace: dict[str, Any], seconds: float = float("inf")) -> Iterator[Lines]:
     """Count the lines that run in `namespace`, and stop a loop that goes on for `seconds`."""
-    lines, deadline = Lines(), time.monotonic() + seconds
+    lines, deadline = Lines(), time.thread_time() + seconds  # a busy machine fails nobody
 
     def trace(frame: FrameType, event: str, _: object) -> Any:
         if frame.f_globals is not namespace:
             return None
         lines.count += event == "line"
-        if event == "line" and lines.count > 1000 and time.monotonic() > deadline:
+        if event == "line" and lines.count > 1000 and time.thread_time() > deadline:
             raise EndlessLoop
         return trace
 
-    def trace_again(frame: FrameType, *_: object) -> None:
+    def trace_again(frame: FrameType, event: Any, argument: object) -> None:
+        if old_profile:
+            old_profile(frame, event, argument)
         # Python drops a trace function that raises, and a bare `except:` would then loop on.
         if sys.gettrace() is None and frame.f_globals is namespace:
             sys.settrace(trace)
@@ -87,23 +97,36 @@ def with_inputs_checked(function: Callable[..., Any], *arguments: Any) -> tuple[
     return result, difference(copies, arguments, tolerance=0) is None
 
 
-def ingredients(answer: Any, namespace: dict[str, Any]) -> list[Any]:
-    """The code of a function or class, and all that it reaches through `namespace`'s names."""
-    found: list[Any] = []
-    waiting = [answer]
+def dependencies(answer: Any, namespace: dict[str, Any]) -> list[Any]:
+    """A function or class, its code, and all that it reaches through the student's own names."""
+    found: dict[int, Any] = {}
+    waiting = [(answer, namespace)]
     while waiting:
-        item = waiting.pop()
-        if any(item is known for known in found):
+        item, names = waiting.pop()
+        if id(item) in found:
             continue
-        found.append(item)
+        found[id(item)], parts = item, []
         if isinstance(item, CodeType):
-            waiting += [part for part in item.co_consts if isinstance(part, CodeType)]
-            waiting += [namespace[name] for name in global_names(item) if name in namespace]
+            parts += [part for part in item.co_consts if isinstance(part, CodeType)]
+            parts += [names[name] for name in global_names(item) if name in names]
         elif inspect.isclass(item) and item.__module__ == namespace.get("__name__"):
-            waiting += [part for part in vars(item).values() if inspect.isfunction(part)]
-        elif inspect.isfunction(item) and inspect.unwrap(item).__globals__ is namespace:
-            waiting += [inspect.unwrap(item).__code__, *(item.__defaults__ or ())]
-    return found
+            parts += [*item.__bases__, *filter(callable, vars(item).values())]
+        elif inspect.isfunction(item) and is_own(item.__globals__, namespace):
+            names, parts = item.__globals__, [item.__code__, *(item.__defaults__ or ())]
+            parts += [cell.cell_contents for cell in item.__closure__ or () if _filled(cell)]
+        elif isinstance(item, functools.partial):
+            parts += [item.func, *item.args, *item.keywords.values()]
+        if wrapped := inspect.getattr_static(item, "__wrapped__", None):
+            parts.append(item.__func__ if isinstance(item, staticmethod) else wrapped)
+        waiting += [(part, names) for part in parts]
+    return list(found.values())
+
+
+def _filled(cell: CellType) -> bool:
+    try:
+        return cell.cell_contents is not None
+    except ValueError:
+        return False
 
 
 def global_names(code: CodeType) -> list[str]:
@@ -113,7 +136,7 @@ def global_names(code: CodeType) -> list[str]:
 def fingerprint(answer: Any, namespace: dict[str, Any]) -> list[Any]:
     """Equal for two versions of an answer that differ only in comments and layout."""
     parts: list[Any] = []
-    for item in ingredients(answer, namespace):
+    for item in dependencies(answer, namespace):
         if isinstance(item, CodeType):
             constants = [x for x in item.co_consts if not isinstance(x, CodeType)]
             parts.append((item.co_code, item.co_names, constants))

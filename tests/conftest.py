@@ -6,7 +6,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
-from detlab.generated import generate
+from detlab.voc.generated import generate
 
 matplotlib.use("Agg")
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
@@ -35,7 +35,7 @@ def shared():
 @pytest.fixture(scope="session")
 def solution(generated_data):
     """`solution("ps7")` is the released solution. Copy it before changing it."""
-    from autograder.assignment import load
-    from autograder.release import solution_notebook, source_notebook
+    from autograder.authoring.assignment import load
+    from autograder.authoring.release import solution_notebook, source_notebook
 
     return functools.cache(lambda name: solution_notebook(source_notebook(load(name))))

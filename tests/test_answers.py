@@ -6,10 +6,10 @@ from hypothesis import given
 from hypothesis import strategies as st
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 
-from autograder.answers import recover
-from autograder.assignment import load
-from autograder.notebook_file import Unreadable
+from autograder.authoring.assignment import load
 from autograder.sandbox.code import Code, Sources
+from autograder.submissions.answers import recover
+from autograder.submissions.notebook_file import Unreadable
 
 PS7 = load("ps7")
 STUB = next(s.source for s in PS7.given if s.binds == {"iou"})

@@ -10,14 +10,14 @@ from pathlib import Path
 import nbformat
 import pytest
 
-from autograder.answers import recover
-from autograder.assignment import SOLUTION, assignment_names, load
-from autograder.judge import Report, judge_for
-from autograder.release import repository_copy, source_notebook, student_notebook
-from autograder.run import run
-from autograder.statements import statements_of
+from autograder.authoring.assignment import SOLUTION, assignment_names, load
+from autograder.authoring.release import repository_copy, source_notebook, student_notebook
+from autograder.authoring.run import run
+from autograder.judging.judge import Report, judge_for
+from autograder.sandbox.statements import statements_of
+from autograder.submissions.answers import recover
 from detlab import checks
-from detlab.dataset import GENERATED_NOTICE
+from detlab.voc.dataset import GENERATED_NOTICE
 
 NAMES = assignment_names()
 every_assignment = pytest.mark.parametrize("name", NAMES)

@@ -4,11 +4,11 @@ from dataclasses import replace
 
 import pytest
 
-from autograder import assignment
-from autograder.answers import recover
-from autograder.assignment import Assignment, load
-from autograder.judge import Report, judge_for
-from autograder.run import run
+from autograder.authoring import assignment
+from autograder.authoring.assignment import Assignment, load
+from autograder.authoring.run import run
+from autograder.judging.judge import Report, judge_for
+from autograder.submissions.answers import recover
 from detlab.files import SetupError
 
 ANSWER = ' nbgrader={"grade_id": "area_answer", "solution": true}'

@@ -5,9 +5,9 @@ import textwrap
 import pytest
 import torch
 
-from autograder.assignment import load
-from detlab import checks as checks_module
+from autograder.authoring.assignment import load
 from detlab.checks import CheckFailed, Checks
+from detlab.checks import examples as checks_module
 from detlab.ps7.checks import exercises
 from ps7_helpers import Matches
 

@@ -10,7 +10,7 @@ from PIL import Image, ImageDraw
 from skimage import data, feature, util
 from sklearn.svm import LinearSVC
 
-from autograder.judge import judge_for
+from autograder.judging.judge import judge_for
 from autograder.sandbox.code import Code
 from detlab.boxes import Objects
 from detlab.classical.learning import Examples, minimise, random_windows, threshold_for

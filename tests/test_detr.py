@@ -8,7 +8,7 @@ import torch.nn.functional as F
 from torchvision.ops import generalized_box_iou_loss
 
 from autograder.assignments.detr.hidden import boxes, costs, scene, tokens
-from autograder.judge import judge_for
+from autograder.judging.judge import judge_for
 from autograder.sandbox.code import Code
 from detlab.detr import detector
 from detlab.detr.detector import Guesses, LearningCurve, pairwise_giou, to_corners

@@ -10,10 +10,11 @@ from pathlib import Path
 import pytest
 from PIL import Image
 
-from detlab import dataset, download, voc
-from detlab.download import TEST, TRAINVAL, fetch
+from detlab import voc
 from detlab.files import SetupError
-from detlab.generated import generate
+from detlab.voc import dataset, download
+from detlab.voc.download import TEST, TRAINVAL, fetch
+from detlab.voc.generated import generate
 
 
 def data_set(prefix, database, label, **splits):

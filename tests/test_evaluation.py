@@ -5,12 +5,12 @@ import torch
 from test_metrics import FAR, ON_PAPER, A, B, detections, noisy_scenes, objects
 from torchvision.ops import box_iou, nms
 
-from autograder.answers import recover
-from autograder.assignment import SOLUTION, load
-from autograder.judge import Report, judge_for
-from autograder.release import support_files
+from autograder.authoring.assignment import SOLUTION, load
+from autograder.authoring.release import support_files
+from autograder.judging.judge import Report, judge_for
 from autograder.samples import Sample
 from autograder.sandbox.code import Code
+from autograder.submissions.answers import recover
 from detlab.evaluation.coco import coco_map, where_rules_coincide
 from detlab.evaluation.detector import hard_nms
 from detlab.evaluation.errors import false_positive_causes, object_kinds

@@ -111,8 +111,8 @@ def test_weights_load_from_a_folder(shared, monkeypatch):
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 def test_on_a_gpu(split, tmp_path):
     """The features agree with the CPU's, and the whole notebook runs with its checks on both."""
-    from autograder.assignment import load
-    from autograder.run import run
+    from autograder.authoring.assignment import load
+    from autograder.authoring.run import run
 
     on_gpu, on_cpu = Backbone(), Backbone()
     on_cpu.device = torch.device("cpu")

@@ -14,17 +14,18 @@ import nbformat
 import pytest
 import torch
 
-from autograder import gradescope, gradescope_run
-from autograder.answers import recover
-from autograder.assignment import assignment_names, load
-from autograder.judge import Judge, Marks, Report, Verdict, judge_for
+from autograder.authoring.assignment import assignment_names, load
+from autograder.gradescope import archive as gradescope
+from autograder.gradescope import entry as gradescope_run
+from autograder.judging.judge import Judge, Marks, Report, Verdict, judge_for
 from autograder.samples import Sample
 from autograder.sandbox import confine
 from autograder.sandbox.client import HarnessError
+from autograder.submissions.answers import recover
 from detlab.backbone import Backbone
-from detlab.dataset import GENERATED_NOTICE
 from detlab.files import SetupError, cache_folder
 from detlab.voc import load_split
+from detlab.voc.dataset import GENERATED_NOTICE
 
 PS7 = load("ps7")
 # An answer that works only where it can open none of the secrets, and can import as usual.

@@ -17,13 +17,13 @@ from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from nbgrader.api import Gradebook
 
 from autograder import grading, plugin
-from autograder.assignment import load
+from autograder.authoring.assignment import load
+from autograder.authoring.release import release, source_notebook, student_notebook
 from autograder.demo import messy
-from autograder.release import release, source_notebook, student_notebook
 from autograder.samples import Sample
 from autograder.sandbox.client import HarnessError, Sandbox
-from detlab.dataset import GENERATED_NOTICE
 from detlab.files import SetupError
+from detlab.voc.dataset import GENERATED_NOTICE
 
 pytestmark = pytest.mark.xdist_group("grading")
 PS7, BIN = load("ps7"), sysconfig.get_path("scripts")

@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision import ops
 
-from autograder.judge import judge_for
+from autograder.judging.judge import judge_for
 from autograder.sandbox.code import Code
 from detlab.boxes import corners_to_xywh
 from detlab.ps7.detector import make_grid, mirror_some

@@ -13,8 +13,8 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autograder import intake, notebook_file
-from autograder.notebook_file import Unreadable, read_notebook
+from autograder.submissions import intake, notebook_file
+from autograder.submissions.notebook_file import Unreadable, read_notebook
 from detlab.files import SetupError
 
 PDF = b"%PDF-1.7\n\xff\xfe"

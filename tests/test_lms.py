@@ -7,8 +7,8 @@ import sys
 
 import pytest
 
-from autograder import intake
-from autograder.lms import Sheet, Unmatched, as_text
+from autograder.results.lms import Sheet, Unmatched, as_text
+from autograder.submissions import intake
 from detlab.files import SetupError
 
 CANVAS = """\
@@ -165,5 +165,5 @@ def test_formulas_become_text():
 
 
 def test_reading_files_needs_no_torch():
-    code = "import sys, autograder.lms; sys.exit('torch' in sys.modules)"
+    code = "import sys, autograder.results.lms; sys.exit('torch' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code]).returncode == 0

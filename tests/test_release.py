@@ -7,11 +7,11 @@ import pytest
 from nbformat.v4 import new_code_cell
 from PIL import Image
 
-from autograder.assignment import load
-from autograder.release import release
-from autograder.run import execute
-from detlab.annotations import GENERATED_MARK
+from autograder.authoring.assignment import load
+from autograder.authoring.release import release
+from autograder.authoring.run import execute
 from detlab.files import SetupError
+from detlab.voc.annotations import GENERATED_MARK
 
 
 @pytest.fixture

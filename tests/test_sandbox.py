@@ -12,12 +12,12 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import autograder
-from autograder.answers import recover
-from autograder.assignment import load
-from autograder.judge import Judge, Report, judge_for
+from autograder.authoring.assignment import load
+from autograder.judging.judge import Judge, Report, judge_for
 from autograder.sandbox import confine, wire
 from autograder.sandbox.client import Failed, mode
 from autograder.sandbox.code import Sources
+from autograder.submissions.answers import recover
 from detlab.files import SetupError
 
 

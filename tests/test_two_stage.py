@@ -10,9 +10,9 @@ from torchvision.models.detection.anchor_utils import AnchorGenerator
 from torchvision.models.detection.roi_heads import fastrcnn_loss
 from torchvision.ops import box_iou
 
-from autograder.assignment import load
 from autograder.assignments.two_stage.hidden import boxes
-from autograder.statements import statements_of
+from autograder.authoring.assignment import load
+from autograder.sandbox.statements import statements_of
 from detlab.boxes import Objects
 from detlab.files import SetupError
 from detlab.two_stage.batches import TrainingSet

@@ -6,9 +6,10 @@ import pytest
 import torch
 from PIL import ExifTags, Image
 
-from detlab import dataset, download, voc
+from detlab import voc
 from detlab.files import SetupError
-from detlab.generated import generate
+from detlab.voc import dataset, download
+from detlab.voc.generated import generate
 
 REAL = Path(__file__).resolve().parents[2] / "shared" / "voc"
 

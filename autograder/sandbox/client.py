@@ -14,7 +14,7 @@ from typing import Any
 
 import torch
 
-from autograder.bundle import ROOT
+from autograder.authoring.bundle import ROOT
 from autograder.sandbox import confine, wire
 from autograder.sandbox.code import Sources
 from detlab.files import SetupError

@@ -10,7 +10,7 @@ import torch
 from torch import Tensor
 
 from autograder.assignments.evaluation import probes
-from autograder.bundle import bundle
+from autograder.authoring.bundle import bundle
 from autograder.cases import Cases, Student, Wrong, as_detections
 from autograder.sandbox.probes import inputs_unchanged
 from detlab.boxes import Detections

@@ -49,7 +49,6 @@ from detlab import plots
 from detlab.backbone import Backbone, best_device, to_pixels
 from detlab.boxes import Detections, corners_to_xywh
 from detlab.checks import Checks
-from detlab.dataset import settings
 from detlab.features import features_of
 from detlab.metrics import evaluate
 from detlab.modern import pictures
@@ -62,6 +61,7 @@ from detlab.modern.targets import Guesses, Targets, centre_targets
 from detlab.results import report
 from detlab.training import Recipe, fit
 from detlab.voc import Split, load_split
+from detlab.voc.dataset import settings
 
 SEED = 0
 PASS_MARK = 0.3

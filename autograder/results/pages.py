@@ -8,12 +8,15 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from autograder.records import Results
-from detlab.dataset import GENERATED_NOTICE
+from autograder.results.records import Results
 from detlab.files import replacing
+from detlab.voc.dataset import GENERATED_NOTICE
 
 TEMPLATES = Environment(
-    loader=PackageLoader("autograder"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    loader=PackageLoader("autograder.results"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
 )
 TEMPLATES.filters["points"] = lambda x: "–" if x is None else f"{round(x, 2):g}"
 TEMPLATES.filters["percent"] = lambda x: "–" if x is None else f"{x:.1%}"

@@ -10,15 +10,15 @@ from typing import Any, Self
 
 import torch
 
-from autograder.answers import Answers, Program, recover, scaffold
-from autograder.assignment import Assignment, Exercise, load
-from autograder.bundle import bundle
+from autograder.authoring.assignment import Assignment, Exercise, load
+from autograder.authoring.bundle import bundle
+from autograder.authoring.release import support_files
 from autograder.cases import PROBLEMS, Case, Result, Student, Wrong
-from autograder.release import support_files
 from autograder.sandbox.client import Sandbox
 from autograder.sandbox.code import Sources
-from detlab.dataset import data_folder
+from autograder.submissions.answers import Answers, Program, recover, scaffold
 from detlab.files import SetupError, cache_folder
+from detlab.voc.dataset import data_folder
 
 
 @dataclass(frozen=True)

@@ -14,14 +14,14 @@ from typing import Any, NoReturn
 
 import psutil
 
-from autograder.answers import Answers, recover
-from autograder.assignment import Assignment, Exercise, assignment_names, load
-from autograder.intake import collect
-from autograder.judge import Marks, Report, judge_for
-from autograder.notebook_file import Unreadable
+from autograder.authoring.assignment import Assignment, Exercise, assignment_names, load
+from autograder.judging.judge import Marks, Report, judge_for
 from autograder.sandbox import confine
-from detlab.dataset import GENERATED_NOTICE, settings
+from autograder.submissions.answers import Answers, recover
+from autograder.submissions.intake import collect
+from autograder.submissions.notebook_file import Unreadable
 from detlab.files import SetupError, replacing
+from detlab.voc.dataset import GENERATED_NOTICE, settings
 
 Json = dict[str, Any]
 HARNESS_FAILED = (

@@ -15,11 +15,11 @@ from typing import Any
 import jupytext
 from nbformat import NotebookNode
 
-from autograder.statements import Statement, statements_of
-from detlab.dataset import settings
+from autograder.sandbox.statements import Statement, statements_of
 from detlab.files import SetupError
+from detlab.voc.dataset import settings
 
-FOLDER = Path(__file__).parent / "assignments"
+FOLDER = Path(__file__).parents[1] / "assignments"
 SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n(.*?)^ *### END SOLUTION\n?", re.M | re.S)
 RESULT = "map"  # the id of the final result's test cell, the only one with no answer cell
 

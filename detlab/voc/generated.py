@@ -7,9 +7,9 @@ import numpy as np
 from filelock import FileLock
 from PIL import Image, ImageDraw
 
-from detlab.annotations import GENERATED_MARK, find_root
-from detlab.dataset import GENERATED_NOTICE
 from detlab.files import SetupError
+from detlab.voc.annotations import GENERATED_MARK, find_root
+from detlab.voc.dataset import GENERATED_NOTICE
 
 COLOURS = {"circle": (213, 60, 20), "square": (0, 100, 200), "triangle": (245, 225, 50)}
 Box = tuple[int, int, int, int]

@@ -50,8 +50,8 @@ def explained(wrong: Difference) -> str:
     return f"{where}Got:      {pair[0]}\nExpected: {pair[1]}"
 
 
-def hint_for_slip(wrong: Difference) -> str | None:
-    """A hint for the slips that have nothing to do with the example in hand."""
+def general_hint(wrong: Difference) -> str | None:
+    """A hint for the mistakes that have nothing to do with the example in hand."""
     got, expected = wrong.got, wrong.expected
     if got is None:
         return "Does your code end with `return`?"

@@ -9,11 +9,11 @@ from typing import Any, Self
 
 from nbgrader.api import Gradebook, MissingEntry
 
-from autograder.assignment import Assignment, grade_id
-from autograder.judge import Report
-from autograder.lms import as_text
-from detlab.dataset import GENERATED_NOTICE
+from autograder.authoring.assignment import Assignment, grade_id
+from autograder.judging.judge import Report
+from autograder.results.lms import as_text
 from detlab.files import SetupError, replacing
+from detlab.voc.dataset import GENERATED_NOTICE
 
 FORMAT = 1
 

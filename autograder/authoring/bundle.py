@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-ROOT = Path(__file__).parents[1]  # the checkout, or site-packages
+ROOT = Path(__file__).parents[2]  # the checkout, or site-packages
 OURS = ("autograder", "detlab", "ps7_helpers")
 PIP_NAMES = {
     "cv2": "opencv-contrib-python-headless",

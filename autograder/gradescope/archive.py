@@ -9,16 +9,16 @@ from importlib import metadata
 from pathlib import Path
 from zipfile import ZIP_DEFLATED, ZipFile, ZipInfo
 
-from autograder.assignment import Assignment
-from autograder.bundle import ROOT, bundle
-from autograder.gradescope_run import NOT_GRADED
-from autograder.release import support_files
-from detlab.annotations import GENERATED_MARK, list_examples
+from autograder.authoring.assignment import Assignment
+from autograder.authoring.bundle import ROOT, bundle
+from autograder.authoring.release import support_files
+from autograder.gradescope.entry import NOT_GRADED
 from detlab.backbone import MOBILENET, find_weights
-from detlab.dataset import GENERATED_NOTICE, data_folder, on_disk, settings
-from detlab.download import locate
 from detlab.files import SetupError, replacing
 from detlab.voc import load_split
+from detlab.voc.annotations import GENERATED_MARK, list_examples
+from detlab.voc.dataset import GENERATED_NOTICE, data_folder, on_disk, settings
+from detlab.voc.download import locate
 
 Files = Iterator[tuple[str, str | bytes]]  # each one's path in the zip, and its content
 SCRIPTS = ("setup.sh", "run_autograder")
@@ -44,9 +44,9 @@ def write_zip(assignment: Assignment, out: Path) -> None:
 def code(assignment: Assignment) -> Files:
     """What the judge needs for this assignment, and nothing of any other."""
     for script in SCRIPTS:
-        yield script, (ROOT / "autograder/templates" / script).read_text(encoding="utf-8")
+        yield script, (ROOT / "autograder/gradescope" / script).read_text(encoding="utf-8")
     yield "not_graded.json", json.dumps(NOT_GRADED)
-    modules = ["autograder.gradescope_run", "autograder.sandbox.zygote"]
+    modules = ["autograder.gradescope.entry", "autograder.sandbox.zygote"]
     modules += ["autograder.sandbox.probes"]
     modules += [f"{assignment.package}.{name}" for name in ("hidden", "probes")]
     needed = bundle(f"import {module}" for module in modules)

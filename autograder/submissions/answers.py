@@ -9,9 +9,9 @@ from dataclasses import dataclass, field
 
 from nbformat import NotebookNode
 
-from autograder.assignment import Assignment, grade_id
-from autograder.notebook_file import Unreadable
-from autograder.statements import MAX_CELL, Statement, compiles, statements_of
+from autograder.authoring.assignment import Assignment, grade_id
+from autograder.sandbox.statements import MAX_CELL, Statement, compiles, statements_of
+from autograder.submissions.notebook_file import Unreadable
 
 MAX_CODE = 20_000  # characters of a student's own code, without comments: too few for val's labels
 MAX_NOTEBOOK = 1_000_000  # characters in all its code cells

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from bs4 import UnicodeDammit
 
-from autograder.intake import Submission, mentions, without_assignment, words
+from autograder.submissions.intake import Submission, mentions, without_assignment, words
 from detlab.files import SetupError, replacing
 
 MAX_BYTES = 20_000_000

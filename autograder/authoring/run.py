@@ -16,10 +16,10 @@ from nbconvert import HTMLExporter
 from nbformat import NotebookNode
 from tqdm import tqdm
 
-from autograder.assignment import Assignment
-from autograder.release import set_constant, solution_notebook, source_notebook
-from detlab.dataset import GENERATED_NOTICE, data_folder, settings
+from autograder.authoring.assignment import Assignment
+from autograder.authoring.release import set_constant, solution_notebook, source_notebook
 from detlab.files import SetupError, cache_folder
+from detlab.voc.dataset import GENERATED_NOTICE, data_folder, settings
 
 
 def execute(notebook: NotebookNode, folder: Path, allow_errors: bool = False) -> None:

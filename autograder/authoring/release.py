@@ -18,10 +18,10 @@ from nbgrader.converters.base import BaseConverter, NbGraderException
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
-from autograder.assignment import SOLUTION, Assignment, grade_id, is_test, load
-from autograder.bundle import Bundle, bundle, setup_cell
-from detlab.dataset import GENERATED_NOTICE, Settings, data_folder, settings
+from autograder.authoring.assignment import SOLUTION, Assignment, grade_id, is_test, load
+from autograder.authoring.bundle import Bundle, bundle, setup_cell
 from detlab.files import SetupError, replacing
+from detlab.voc.dataset import GENERATED_NOTICE, Settings, data_folder, settings
 
 CONFIG = """\
 # Has nbgrader grade PS7's assignments in a sandbox. Other assignments are graded as before.

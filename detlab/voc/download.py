@@ -17,7 +17,8 @@ from urllib.request import Request, urlopen
 from filelock import FileLock
 from tqdm.auto import tqdm
 
-from detlab.annotations import (
+from detlab.files import SetupError
+from detlab.voc.annotations import (
     GENERATED_MARK,
     IMAGE_SUFFIXES,
     INCOMING,
@@ -28,7 +29,6 @@ from detlab.annotations import (
     list_examples,
     visible_entries,
 )
-from detlab.files import SetupError
 
 TRAINVAL, TEST = "VOCtrainval_06-Nov-2007", "VOCtest_06-Nov-2007"
 CHECKSUMS = {

@@ -21,8 +21,8 @@ from zipfile import ZIP_DEFLATED, ZIP_STORED, BadZipFile, ZipFile, ZipInfo
 
 from nbformat import NotebookNode
 
-from autograder import notebook_file
-from autograder.notebook_file import ADVICE, Unreadable
+from autograder.submissions import notebook_file
+from autograder.submissions.notebook_file import ADVICE, Unreadable
 from detlab.files import SetupError
 
 MAX_FILES = 50_000

@@ -12,17 +12,17 @@ import torch
 from PIL import ExifTags, Image, ImageOps
 from torch import Tensor
 
-from detlab.annotations import (
+from detlab.boxes import Objects
+from detlab.files import SetupError
+from detlab.voc.annotations import (
     RESTORE,
     Annotation,
     Example,
     list_examples,
     read_annotation,
 )
-from detlab.boxes import Objects
-from detlab.dataset import data_folder, settings
-from detlab.download import locate
-from detlab.files import SetupError
+from detlab.voc.dataset import data_folder, settings
+from detlab.voc.download import locate
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from detlab.annotations import (
+from detlab.files import SetupError
+from detlab.voc.annotations import (
     GENERATED_MARK,
     VOC_CLASSES,
     class_name,
@@ -14,7 +15,6 @@ from detlab.annotations import (
     is_voc2007,
     read_classes,
 )
-from detlab.files import SetupError
 
 GENERATED_NOTICE = "This is generated data, not PASCAL VOC: run `ps7 data` to get the real set."
 

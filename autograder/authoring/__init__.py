@@ -1,0 +1,1 @@
+"""Reading a master, and making the release from it."""

@@ -1,0 +1,1 @@
+"""The Gradescope zip, its scripts, and what runs in its container."""

@@ -1,0 +1,1 @@
+"""The results folder: the record of the class, and the pages and sheets made from it."""
