@@ -151,3 +151,8 @@ class Backbone:
             grid = f"{height} x {width}"
             rows.append(f"{title:<26}{channels:>9}{grid:>12}{self.size // width:>8}{count:>12,}")
         return "\n".join(rows)
+
+
+def ps7_backbone() -> Backbone:
+    """One 7 x 7 grid of 416 channels. Whoever uses these settings shares PS7's cached features."""
+    return Backbone(size=224, strides=(16, 32), stacked=True)

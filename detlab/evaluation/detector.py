@@ -61,10 +61,6 @@ class Detector(nn.Module):
         return Detections.concatenate(parts)
 
 
-def ps7_backbone() -> Backbone:
-    return Backbone(size=224, strides=(16, 32), stacked=True)
-
-
 def train_detector(train: Split, backbone: Backbone, seed: int = 0) -> Detector:
     (features,) = features_of(train, backbone)
     boxes, labels = padded(train.objects.scaled(features.shape[-1] / train.sizes), len(train))

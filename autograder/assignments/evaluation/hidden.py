@@ -13,6 +13,7 @@ from autograder.assignments.evaluation import probes
 from autograder.authoring.bundle import bundle
 from autograder.cases import Cases, Student, Wrong, as_detections
 from autograder.sandbox.probes import inputs_unchanged
+from detlab.backbone import ps7_backbone
 from detlab.boxes import Detections
 from detlab.compare import difference
 from detlab.evaluation import detector
@@ -335,7 +336,7 @@ def soft_inputs(student: Student) -> None:
 @functools.cache
 def prepare() -> tuple[Detections, Split]:
     """The detector's boxes for val. No student code goes into them, so one run serves a class."""
-    train, val, backbone = load_split("train"), load_split("val"), detector.ps7_backbone()
+    train, val, backbone = load_split("train"), load_split("val"), ps7_backbone()
 
     def detect() -> list[Tensor]:
         with torch.random.fork_rng(devices=[]):

@@ -41,13 +41,13 @@ from PIL.Image import Image
 from torch import Tensor
 
 from detlab import plots
-from detlab.backbone import to_pixels
+from detlab.backbone import ps7_backbone, to_pixels
 from detlab.boxes import Detections, Objects
 from detlab.checks import Checks
 from detlab.evaluation import pictures
 from detlab.evaluation.checks import EXERCISES
 from detlab.evaluation.coco import coco_map, where_rules_coincide
-from detlab.evaluation.detector import candidates_in, hard_nms, ps7_backbone, train_detector
+from detlab.evaluation.detector import candidates_in, hard_nms, train_detector
 from detlab.evaluation.errors import false_positive_causes, object_kinds
 from detlab.evaluation.outcomes import (
     FALSE_POSITIVE,
