@@ -51,6 +51,8 @@ def match(
         iou: your `iou`.
     """
     B, A, H, W, _ = proposals.shape
+    used = (labels >= 0).any(dim=0)  # rows that are padding in every image only cost time
+    boxes, labels = boxes[:, used], labels[:, used]
     # One more row of padding, so that there is something to take a maximum over even if M is 0.
     boxes, labels = F.pad(boxes, (0, 0, 0, 1)), F.pad(labels, (0, 1), value=-1)
     M = labels.shape[1]

@@ -3,7 +3,6 @@
 import cv2
 import pytest
 import torch
-import torch.nn.functional as F
 from PIL import Image, ImageDraw
 from torchvision.models.detection._utils import BoxCoder
 from torchvision.models.detection.anchor_utils import AnchorGenerator
@@ -20,7 +19,6 @@ from detlab.two_stage.crops import warp
 from detlab.two_stage.networks import ProposalHead, pool_regions
 from detlab.two_stage.regions import SIZE, Sampling, in_order, sample, to_detections
 from detlab.two_stage.search import recall, selective_search
-from detlab.two_stage.shortcuts import takes_shortcut
 
 
 @pytest.fixture(autouse=True)
@@ -152,17 +150,3 @@ def test_a_batch_mirrors_features_objects_and_proposals_together():
     batches = [data.batch(torch.tensor([0])) for _ in range(12)]
     seen = {(b.grids[0].argmax(), b.boxes[0][0, 0], b.proposals[0][0, 2]) for b in batches}
     assert {tuple(map(int, row)) for row in seen} == {(0, 0, 10), (1, SIZE - 10, SIZE)}
-
-
-@pytest.mark.parametrize(
-    ("answer", "caught"),
-    [
-        (lambda x: torch.nn.AdaptiveMaxPool2d(2)(x), True),
-        (lambda x: pool_regions(x, [torch.tensor([[0.0, 0, 2, 2]])], 2, 1), True),
-        (lambda x: torch.nn.SmoothL1Loss()(x, x), True),
-        (lambda x: F.huber_loss(x, x), True),
-        (lambda x: F.max_pool2d(x, 2).abs().amax(), False),
-    ],
-)
-def test_only_the_functions_that_are_ruled_out_count_as_shortcuts(answer, caught):
-    assert takes_shortcut(answer, torch.rand(1, 1, 4, 4)) == caught

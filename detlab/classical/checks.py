@@ -8,19 +8,13 @@ import torch
 from torch import Tensor
 
 from detlab.checks import Example, Exercise
+from detlab.checks.examples import no_loops
 from detlab.classical.pictures import draw_windows_example
 from detlab.classical.templates import edge_filters
-from detlab.watching import gradients, loops_over
+from detlab.watching import gradients
 
 floats = partial(torch.tensor, dtype=torch.float32)
 indices = partial(torch.tensor, dtype=torch.int64)
-
-
-def looping(few: tuple, many: tuple, hint: str) -> Example:
-    def call(answer: Callable[..., Any]) -> str:
-        return "a Python loop" if loops_over(answer, few, many) else "no Python loop"
-
-    return Example("a large input", {}, "no Python loop", hint, call=call)
 
 
 def windows(what: str, values: tuple, expected: Tensor, hint: str) -> Example:
@@ -53,7 +47,12 @@ WINDOWS = [
         torch.empty(0, 2, 4),
         "There are two places across and none down. What does your count of rows come to?",
     ),
-    looping((20, 20, 10.0, (1, 1)), (400, 400, 10.0, (1, 1)), "Can one operation make all the x?"),
+    no_loops(
+        "windows",
+        (20, 20, 10.0, (1, 1)),
+        (400, 400, 10.0, (1, 1)),
+        "Can one operation make all the x?",
+    ),
 ]
 
 
@@ -115,7 +114,8 @@ HOG = [
         *([EDGE, [[0.5, 0], [0.5, 0]]], 8, 2, cells(8, {0: [1]}, {4: [1]})),
         "One image must not affect another. Over which axis are the maximum and the sum taken?",
     ),
-    looping(
+    no_loops(
+        "images, cells or pixels",
         (torch.ones(1, 1, 2, 2), edge_filters(4), 2),
         (torch.ones(30, 1, 60, 60), edge_filters(4), 2),
         "Each layer is a few operations on the whole batch.",

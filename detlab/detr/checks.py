@@ -9,19 +9,13 @@ import torch
 from torch import Tensor, tensor
 
 from detlab.checks import Example, Exercise
+from detlab.checks.examples import no_loops
 from detlab.compare import floats
-from detlab.watching import gradients, loops_over
+from detlab.watching import gradients
 
 Function = Callable[..., Any]
 LN2, LN3 = math.log(2), math.log(3)  # the sigmoid of ln 3 is 0.75
-
-
-def loop_free(few: tuple, many: tuple) -> Example:
-    def call(answer: Function) -> str:
-        return "a loop" if loops_over(answer, few, many) else "no loop"
-
-    hint = "Which axes of size 1 would let broadcasting form every pair at once?"
-    return Example("a large input: is there a Python loop over it?", {}, "no loop", hint, call=call)
+EVERY_PAIR = "Which axes of size 1 would let broadcasting form every pair at once?"
 
 
 def without_padding(answer: Function, *arguments: Tensor) -> Any:
@@ -114,7 +108,12 @@ PRIOR = [
         "Leading axes pass through, and axes of size 1 stay. Do you index with `...`?",
         tolerance=1e-4,
     ),
-    loop_free(*((torch.ones(n, n, 4), torch.ones(n, 2)) for n in (2, 30))),
+    no_loops(
+        "boxes or cells",
+        (torch.ones(2, 2, 4), torch.ones(2, 2)),
+        (torch.ones(30, 30, 4), torch.ones(30, 2)),
+        EVERY_PAIR,
+    ),
 ]
 
 
@@ -173,7 +172,7 @@ COST = [
         "index in the function that you pick it with?",
         call=without_padding,
     ),
-    loop_free(ones(2), ones(30)),
+    no_loops("images, queries or objects", ones(2), ones(30), EVERY_PAIR),
 ]
 
 

@@ -1,13 +1,15 @@
 """The lab's visible checks. Every example is small enough to work out on paper."""
 
+from dataclasses import replace
 from typing import Any
 
 import torch
 from torch import Tensor
 
 from detlab.checks import Example, Exercise
+from detlab.checks.examples import no_loops
 from detlab.compare import floats
-from detlab.watching import gradients, loops_over
+from detlab.watching import gradients
 
 LEAVES_AUTOGRAD = "`.item()`, `.data`, `.detach()` and `torch.tensor(...)` leave autograd behind."
 
@@ -204,12 +206,19 @@ ASSIGN = [
         *([WHOLE], [RISING], 9, [0, 0, 0, 0]),
         "How many cells can `topk` return?",
     ),
-    Example(
-        "the question: does it loop over images or objects in Python?",
-        {},
-        False,
+    no_loops(
+        "images or objects",
+        *(many(1, 1), many(30, 30)),
         "It runs at every training step. Let broadcasting form a (B, M, N) mask at once.",
-        call=lambda f: loops_over(f, many(1, 1), many(30, 30)),
+    ),
+    replace(
+        assign(
+            "four equally good cells: how many of them does the object get?",
+            *([WHOLE], [[0.5] * 4], 2, []),
+            "Any k of them will do, but no more. Does a comparison with the k-th value pick k?",
+        ),
+        expected=2,
+        call=lambda f, *arguments: int((f(*arguments) == 0).sum()),
     ),
 ]
 

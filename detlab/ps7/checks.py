@@ -8,9 +8,10 @@ import torch
 from torch import Tensor, nn, tensor
 
 from detlab.checks import CheckFailed, Example, Exercise
+from detlab.checks.examples import no_loops
 from detlab.compare import floats
 from detlab.ps7.pictures import draw_iou_example, draw_nms_example, draw_proposal_example
-from detlab.watching import gradients, loops_over
+from detlab.watching import gradients
 
 Function = Callable[..., Any]
 
@@ -270,13 +271,11 @@ IOU = [
         torch.zeros(1, 0),
         "M may be 0. Broadcasting copes with that, but a size of -1 in a reshape does not.",
     ),
-    Example(
-        "the question: does it loop over the boxes in Python?",
-        {"few": floats([SQUARE] * 2), "many": floats([SQUARE] * 30)},
-        False,
+    no_loops(
+        "boxes",
+        (floats([SQUARE] * 2),) * 2,
+        (floats([SQUARE] * 30),) * 2,
         "Training compares millions of pairs. Let broadcasting form them all at once.",
-        call=lambda f, few, many: loops_over(f, (few, few), (many, many)),
-        problem="It does: it runs many more lines for 30 boxes than for 2.",
     ),
 ]
 
@@ -472,6 +471,11 @@ NMS = [
         scores=[0.5, 0, -2],
     ),
     nms("no boxes", [], [], "What dtype does a tensor made from an empty list have?"),
+    nms(
+        "two boxes with no area",
+        *([[1, 1, 1, 1], [2, 2, 2, 2]], [0, 1]),
+        "Their union is empty, so their IoU is 0. What is 0 / 0, and how does it compare?",
+    ),
 ]
 
 

@@ -21,6 +21,18 @@ def as_batch(features: Tensor, network: torch.nn.Module) -> Tensor:
     return features.to(device).to(torch.float32, memory_format=torch.channels_last)
 
 
+@torch.no_grad()
+def expect_background(net: torch.nn.Module, boxes: int) -> None:
+    """Start a new net with small outputs, and each of its `boxes` with a confidence of 3%.
+
+    From a confidence of 50%, the first steps go into learning that most boxes hold nothing.
+    """
+    *_, last = (layer for layer in net.modules() if isinstance(layer, torch.nn.Conv2d))
+    last.weight *= 0.3
+    if last.bias is not None:
+        last.bias[4 : 5 * boxes : 5] = -3.5
+
+
 def mirror_some(features: Tensor, boxes: Tensor) -> tuple[Tensor, Tensor]:
     """Mirror a random half of a batch, left to right. Boxes are (B, M, 4) in cell units.
 

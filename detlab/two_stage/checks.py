@@ -8,9 +8,9 @@ import torch
 from torch import tensor
 
 from detlab.checks import Example, Exercise
+from detlab.checks.examples import no_loops
 from detlab.compare import floats
-from detlab.two_stage.shortcuts import takes_shortcut
-from detlab.watching import gradients, loops_over
+from detlab.watching import gradients
 
 Mistakes = Sequence[tuple[Any, str]]
 
@@ -23,26 +23,6 @@ def example(
     return Example(what, arguments, floats(expected), hint, [(floats(x), h) for x, h in mistakes])
 
 
-def no_loop(things: str, few: dict[str, Any], many: tuple) -> Example:
-    return Example(
-        f"the rule against Python loops over the {things}",
-        few,
-        False,
-        "Training needs thousands at every step. Let each operation work on all of them at once.",
-        call=lambda f, *_: loops_over(f, tuple(few.values()), many),
-    )
-
-
-def own_work(ruled_out: str, arguments: dict[str, Any]) -> Example:
-    return Example(
-        f"the rule against {ruled_out}",
-        arguments,
-        False,
-        "The exercise rules that out, and an answer that uses it earns no points.",
-        call=takes_shortcut,
-    )
-
-
 # Exercises 1 and 2 walk between the same regions, boxes and offsets, in opposite directions.
 
 REGION = [0, 0, 4, 2]
@@ -51,6 +31,7 @@ GROWN, STRETCH = [-2, 0.5, 6, 1.5], [0, 0, log(2), -log(2)]
 BOTH, OFFSETS = [2, 0, 4, 4], [0.25, 0.5, -log(2), log(2)]
 AXES = "Any number of axes may come first. Do you count axes from the front or from the back?"
 EMPTY = "There may be no rows. Slicing copes with that, but a size of -1 in a reshape may not."
+AT_ONCE = "Training needs thousands at every step. Let each operation work on all of them at once."
 MANY = floats([REGION] * 40), floats([REGION] * 40)
 
 ENCODE = [
@@ -95,7 +76,7 @@ ENCODE = [
     example(
         "no boxes", torch.zeros(0, 4), EMPTY, regions=torch.zeros(0, 4), boxes=torch.zeros(0, 4)
     ),
-    no_loop("boxes", {"regions": floats([REGION]), "boxes": floats([MOVED])}, MANY),
+    no_loops("boxes", (floats([REGION]), floats([MOVED])), MANY, AT_ONCE),
 ]
 
 DECODE = [
@@ -144,7 +125,7 @@ DECODE = [
     example(
         "no boxes", torch.zeros(0, 4), EMPTY, regions=torch.zeros(0, 4), offsets=torch.zeros(0, 4)
     ),
-    no_loop("boxes", {"regions": floats([REGION]), "offsets": floats([SHIFT])}, MANY),
+    no_loops("boxes", (floats([REGION]), floats([SHIFT])), MANY, AT_ONCE),
 ]
 
 
@@ -170,7 +151,6 @@ POOLING = [
             ([[[[8, 16], [6, 14]]]], "Which comes first in the result: rows or columns?"),
         ],
     ),
-    own_work("adaptive max pooling or torchvision's RoI pooling", WHOLE),
     pooling(
         "the top right corner, with a stride of 10",
         [[[[3, 4], [6, 5]]]],
@@ -253,7 +233,6 @@ LOSS = [
         "Only the cross-entropy is left. Does it want logits or probabilities?",
         logits=[[1, 0, 0]],
     ),
-    own_work("PyTorch's smooth L1 or Huber loss", UNSURE),
     loss(
         "a small miss",
         0.125,
@@ -303,7 +282,12 @@ LOSS = [
         "`.item()`, `float(...)` and `torch.tensor(...)` all leave autograd behind.",
         call=lambda f, *arguments: [bool(x.any()) for x in gradients(f, *arguments)[:2]],
     ),
-    no_loop("regions", UNSURE, tuple(torch.cat([x] * 40) for x in UNSURE.values())),
+    no_loops(
+        "regions",
+        tuple(UNSURE.values()),
+        tuple(torch.cat([x] * 40) for x in UNSURE.values()),
+        AT_ONCE,
+    ),
 ]
 
 
@@ -355,7 +339,7 @@ ANCHORS = [
         "Anchors are not clipped: a corner may be negative.",
         scales=[20],
     ),
-    no_loop("cells", ONE_ANCHOR, (30, 30, 10, floats([4]), floats([1]))),
+    no_loops("cells", tuple(ONE_ANCHOR.values()), (30, 30, 10, floats([4]), floats([1])), AT_ONCE),
 ]
 
 EXERCISES = [

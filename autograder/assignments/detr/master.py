@@ -44,7 +44,7 @@ from scipy.optimize import linear_sum_assignment
 from torch import Tensor, nn
 
 from detlab import plots
-from detlab.backbone import Backbone, best_device, to_pixels
+from detlab.backbone import best_device, ps7_backbone, to_pixels
 from detlab.boxes import Detections, corners_to_xywh
 from detlab.checks import Checks
 from detlab.detr import pictures
@@ -93,7 +93,7 @@ pictures.diagram()
 
 # %%
 train, val = load_split("train"), load_split("val")
-backbone = Backbone(size=224, strides=(16, 32), stacked=True)
+backbone = ps7_backbone()
 (train_features,) = features_of(train, backbone)
 (val_features,) = features_of(val, backbone)
 train_corners, train_labels = padded(train.objects.scaled(1 / train.sizes), len(train))
@@ -622,7 +622,7 @@ pictures.show_attention(val, unseen[:1], guess(unguided, val_features[: unseen[0
 # - **Guided against unguided.** How many epochs does each need to reach 30%? Has either stopped
 #   improving? Even the unguided model keeps our small size and our scores, so this gap is only a part
 #   of what separates us from the original.
-# - **Against PS7.** On VOC 2007, PS7's grid detector gets about 39% from these same features in 8
+# - **Against PS7.** On VOC 2007, PS7's grid detector gets about 40% from these same features in 8
 #   epochs, with about a sixth of the computation of one run here. Its cells are told which object is
 #   theirs, and that never changes. A query's object can change from one epoch to the next.
 #

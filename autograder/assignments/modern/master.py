@@ -459,7 +459,8 @@ network = measure("4. distances and GIoU", DISTANCES, [train_set], val_levels)
 #
 # - Images with fewer than M objects are padded with `[0, 0, 0, 0]`, which has nothing inside it. M ≥ 1.
 # - Alignments and overlaps run from 0 to 1. A candidate with a 0 is still a candidate.
-# - `k` is at least 1, and may exceed N. Ties may go either way.
+# - `k` is at least 1, and may exceed N. Ties may go either way, but an object never picks more
+#   than `k` cells.
 #
 # *Useful:* `torch.where` or `masked_fill`, `topk`, `scatter`, and `max` along an axis.
 

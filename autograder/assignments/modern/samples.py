@@ -27,6 +27,12 @@ FLAWED = [
     fault("counts_the_edge", "assign", "points > ", "points >= "),
     fault("drops_overlaps_of_0", "assign", "strongest >= 0", "strongest > 0"),
     fault("needs_k_cells", "assign", "min(k, len(points))", "k"),
+    fault(
+        "picks_all_that_tie",
+        "assign",
+        "torch.zeros_like(within).scatter(2, favourites, True)",
+        "(alignment >= alignment.where(within, -1).gather(2, favourites[..., -1:]))",
+    ),
 ]
 
 CORRECT = [

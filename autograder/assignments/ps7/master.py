@@ -45,7 +45,7 @@ from PIL.Image import Image
 from torch import Tensor, nn
 
 from detlab import plots
-from detlab.backbone import Backbone, best_device, to_pixels
+from detlab.backbone import best_device, ps7_backbone, to_pixels
 from detlab.boxes import Detections, corners_to_xywh
 from detlab.checks import Checks
 from detlab.features import features_of
@@ -56,6 +56,7 @@ from detlab.ps7.detector import (
     as_batch,
     best_candidates,
     by_image_and_class,
+    expect_background,
     make_grid,
     mirror_some,
 )
@@ -119,7 +120,7 @@ print("corners:", corners, "centre and size:", corners_to_xywh(corners), sep="\n
 # grid shrinks while each cell's description grows.
 
 # %%
-backbone = Backbone(size=224, strides=(16, 32), stacked=True)
+backbone = ps7_backbone()
 print(backbone.layer_table())
 
 # %% [markdown]
@@ -422,6 +423,7 @@ def train_detector(
 ) -> tuple[PredictionNetwork, list[float]]:
     torch.manual_seed(SEED)
     network = PredictionNetwork(features.shape[1], num_classes).to(best_device())
+    expect_background(network.net, network.num_boxes)  # most boxes hold nothing: start from there
 
     def loss_of(batch: Tensor) -> Tensor:
         x, truth = features[batch], boxes[batch]
@@ -630,7 +632,7 @@ print(f"In the 11-point form that older papers use: {evaluation.map_11_point:.1%
 # ### The result ({{map}} points)
 #
 # Your detector must reach **{{pass_mark}} mAP**. That is a low bar: on PASCAL VOC, correct answers
-# reach about 38%, so a figure far below that points to a fault. The grader does not read your number.
+# reach about 40%, so a figure far below that points to a fault. The grader does not read your number.
 # It trains a detector again with your five answers, only briefly if that is enough to pass, so its
 # figure may be lower than yours. Any pass earns all of these points.
 

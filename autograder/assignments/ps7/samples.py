@@ -15,6 +15,11 @@ BY_SHRINKING = BY_SELF_SUPPRESSION.replace(
     "order[iou(boxes[order[:1]], boxes[order])[0]",
     "order[1:][iou(boxes[order[:1]], boxes[order[1:]])[0]",
 )
+BARE_IOU = """
+    def bare_iou(p, q):
+        both = (p[2:].minimum(q[:, 2:]) - p[:2].maximum(q[:, :2])).clamp(min=0).prod(1)
+        return both / ((p[2:] - p[:2]).prod() + (q[:, 2:] - q[:, :2]).prod(1) - both)
+"""
 ON_LISTS = """
     def area(b):
         return (b[2] - b[0]) * (b[3] - b[1])
@@ -129,6 +134,13 @@ FLAWED = [
     ),
     fault("changes_a_list_in_its_loop", "nms", "in list(left)", "in left", ON_LISTS),
     fault("counts_one_area_twice", "nms", "area(p) + area(q)", "area(p) + area(p)", ON_LISTS),
+    fault(
+        "drops_on_nan",
+        "nms",
+        "iou(boxes[order[:1]], boxes[order[1:]])[0]",
+        "bare_iou(boxes[order[0]], boxes[order[1:]])",
+        BARE_IOU + BY_SHRINKING,
+    ),
     Sample(
         "nms_from_torchvision",
         ["nms"],

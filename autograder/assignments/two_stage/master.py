@@ -76,7 +76,17 @@ from detlab.voc import load_split
 
 SEED = 0
 PASS_MARK = 0.3
-OFF_LIMITS = ["torchvision", "cv2", "pycocotools", "timm"]
+OFF_LIMITS = [
+    "torchvision",
+    "cv2",
+    "pycocotools",
+    "timm",
+    "torch.nn.functional.adaptive_max_pool1d",
+    "torch.nn.functional.adaptive_max_pool2d",
+    "torch.nn.functional.adaptive_max_pool3d",
+    "torch.nn.functional.smooth_l1_loss",
+    "torch.nn.functional.huber_loss",
+]
 
 checks = Checks(globals(), EXERCISES, OFF_LIMITS)
 print("Running on:", best_device())

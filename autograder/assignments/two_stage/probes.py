@@ -3,12 +3,12 @@
 from dataclasses import replace
 from typing import Any
 
+from detlab.two_stage.shortcuts import takes_shortcut
 from torch import Tensor
 
 from autograder.sandbox.code import Code
 from detlab import watching
 from detlab.boxes import Objects
-from detlab.two_stage.shortcuts import takes_shortcut
 
 
 def shortcut(code: Code, name: str, *arguments: Any) -> bool:
