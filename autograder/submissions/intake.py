@@ -110,6 +110,14 @@ def collect(source: Path, assignment: str, exclude: Path | None = None) -> list[
     return sorted(_with_unique_keys(submissions), key=lambda s: (s.student, s.key))
 
 
+def one_students_files(folder: Path, assignment: str) -> Submission:
+    """The file to grade, where all that `folder` holds is one student's. Raises Unreadable."""
+    uploads = [_Upload(f, folder.name, "/".join(f.parts)) for f in _list_source(folder, None)]
+    if not uploads:
+        raise Unreadable("empty", f"No file was handed in. {ADVICE}")
+    return _choose(uploads, assignment)
+
+
 def words(text: str) -> list[str]:
     """Runs of letters and runs of digits, in lower case and without accents."""
     letters = unicodedata.normalize("NFKD", text.casefold())

@@ -12,9 +12,13 @@ MAX_BYTES = 100_000_000
 MAX_CODE_CHARACTERS = 5_000_000
 MAX_CELLS = 5_000
 MAX_BRACKETS = 5_000_000  # each can become a list or a dict, at 30 times its size in the file
+MAX_OUTPUTS = 20  # kept of each cell: the first and the last half
+MAX_OUTPUT_CHARACTERS = 4_000  # kept of each output, likewise
+MAX_PICTURE_CHARACTERS = 2_000_000  # in base64
 HEAD_BYTES = 4096  # enough of a file to tell what it is
 
 ADVICE = "Hand in the notebook itself (in Colab: File > Download > Download .ipynb)."
+CLEAR_OUTPUTS = "Hand in the notebook alone, with its largest outputs cleared."
 EXPORTS = {"pdf": "a PDF", "html_export": "a web page", "python_export": "a Python script"}
 EXPORT_SUFFIXES = {".pdf": "pdf", ".html": "html_export", ".py": "python_export"}
 EXPORT_CONTENTS = {
@@ -38,7 +42,7 @@ class Unreadable(Exception):
 
 def check_size(size: int) -> None:
     if size > MAX_BYTES:
-        raise _too_large(f"{MAX_BYTES // 1_000_000} MB")
+        raise _too_large(f"{size:,} bytes", MAX_BYTES, CLEAR_OUTPUTS)
 
 
 def looks_like_notebook(head: bytes) -> bool:
@@ -48,15 +52,16 @@ def looks_like_notebook(head: bytes) -> bool:
 
 
 def read_notebook(data: bytes, name: str = "notebook.ipynb") -> NotebookNode:
-    """A valid version 4 notebook with only each cell's type, source, id and nbgrader grade_id.
+    """A valid version 4 notebook with only each cell's type, source, id and nbgrader grade_id,
+    and a code cell's execution count and outputs: bounded text, errors and pictures.
 
     The content decides what a file is. `name` only helps to word a refusal.
     """
     check_size(len(data))
     if not data.strip(b"\xef\xbb\xbf \t\r\n"):
         raise Unreadable("empty", f"The file is empty. {ADVICE}")
-    if data.count(b"[") + data.count(b"{") > MAX_BRACKETS:
-        raise _too_large(f"{MAX_BRACKETS:,} brackets")
+    if (brackets := data.count(b"[") + data.count(b"{")) > MAX_BRACKETS:
+        raise _too_large(f"{brackets:,} opening brackets", MAX_BRACKETS, CLEAR_OUTPUTS)
     try:
         document = json.loads(data, strict=False)
     except (ValueError, RecursionError) as error:
@@ -66,20 +71,17 @@ def read_notebook(data: bytes, name: str = "notebook.ipynb") -> NotebookNode:
     if not saved:
         raise Unreadable("empty", f"The notebook has no cells. {ADVICE}")
     if len(saved) > MAX_CELLS:
-        raise _too_large(f"{MAX_CELLS:,} cells")
+        raise _too_large(f"{len(saved):,} cells", MAX_CELLS, "Delete those that are not needed.")
     cells = [_clean(cell, number) for number, cell in enumerate(saved, start=1)]
     code = sum(len(cell["source"]) for cell in cells if cell["cell_type"] == "code")
     if code > MAX_CODE_CHARACTERS:
-        raise _too_large(f"{MAX_CODE_CHARACTERS:,} characters of code")
+        raise _too_large(f"{code:,} characters of code", MAX_CODE_CHARACTERS, "Delete pasted data.")
     _make_ids_unique(cells)
     return nbformat.from_dict({"nbformat": 4, "nbformat_minor": 5, "metadata": {}, "cells": cells})
 
 
-def _too_large(limit: str) -> Unreadable:
-    return Unreadable(
-        "too_large",
-        f"The file is past the limit of {limit}. Hand in the notebook alone, without its outputs.",
-    )
+def _too_large(found: str, limit: int, advice: str) -> Unreadable:
+    return Unreadable("too_large", f"The file has {found}, and the limit is {limit:,}. {advice}")
 
 
 def _diagnose(head: bytes, name: str, error: Exception) -> Unreadable:
@@ -137,8 +139,48 @@ def _clean(saved: Any, number: int) -> dict[str, Any]:
     if isinstance(grade_id := _field(saved, "metadata", "nbgrader", "grade_id"), str):
         cell["metadata"] = {"nbgrader": {"grade_id": _text(grade_id)}}
     if kind == "code":
-        cell |= {"execution_count": None, "outputs": []}
+        count = saved.get("execution_count")
+        cell["execution_count"] = count if type(count) is int and count >= 0 else None
+        cell["outputs"] = _outputs(saved.get("outputs"))
     return cell
+
+
+def _joined(value: Any) -> str:
+    lines = value if isinstance(value, list) else [value]
+    return "".join(line for line in lines if isinstance(line, str))
+
+
+def _shortened(value: Any) -> str:
+    text, half = _joined(value), MAX_OUTPUT_CHARACTERS // 2
+    return _text(text if len(text) <= 2 * half else f"{text[:half]}\n[...]\n{text[-half:]}")
+
+
+def _outputs(saved: Any) -> list[dict[str, Any]]:
+    saved, half = saved if isinstance(saved, list) else [], MAX_OUTPUTS // 2
+    outputs = map(_output, saved[:half] + saved[half:][-half:])
+    return [output for output in outputs if output]
+
+
+def _output(saved: Any) -> dict[str, Any] | None:
+    """Only forms that cannot hold a script."""
+    if _field(saved, "output_type") == "error":
+        error = {key: _shortened(saved.get(key)) for key in ("ename", "evalue")}
+        return {"output_type": "error", **error, "traceback": [": ".join(error.values())]}
+    if text := _shortened(_field(saved, "text")):
+        name = "stderr" if saved.get("name") == "stderr" else "stdout"
+        return {"output_type": "stream", "name": name, "text": text}
+    data = {"text/plain": _shortened(_field(saved, "data", "text/plain"))}
+    for kind in "image/png", "image/jpeg":
+        picture = _joined(_field(saved, "data", kind)).replace("\n", "")
+        if len(picture) > MAX_PICTURE_CHARACTERS:
+            data["text/plain"] = "[A picture that is too large to show here.]"
+        elif re.fullmatch(r"[A-Za-z0-9+/=]+", picture):
+            data[kind] = picture
+    return (
+        {"output_type": "display_data", "data": data, "metadata": {}}
+        if any(data.values())
+        else None
+    )
 
 
 def _make_ids_unique(cells: list[dict[str, Any]]) -> None:
