@@ -40,8 +40,8 @@ def find_weights(name: str) -> Path:
 
     if isinstance(cached := try_to_load_from_cache(f"timm/{name}", "model.safetensors"), str):
         return Path(cached)
-    try:
-        return Path(hf_hub_download(f"timm/{name}", "model.safetensors"))
+    try:  # the weights are public, and looking for a token makes Colab ask for a secret
+        return Path(hf_hub_download(f"timm/{name}", "model.safetensors", token=False))
     except Exception as error:
         raise SetupError(
             f"Could not download timm/{name} from huggingface.co ({error}). Try again, or fetch "

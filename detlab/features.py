@@ -1,14 +1,16 @@
 """The backbone is frozen, so each image needs it only once: its features are kept on disk."""
 
 import hashlib
+import sys
+import zlib
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 from typing import TypeVar
 
 import torch
-from safetensors import SafetensorError
-from safetensors.torch import load_file, save_file
+from safetensors import SafetensorError, safe_open
+from safetensors.torch import save_file
 from torch import Tensor
 from tqdm.auto import tqdm
 
@@ -23,16 +25,34 @@ Result = TypeVar("Result")
 def cached(name: str, key: str, compute: Callable[[], Sequence[Tensor]]) -> list[Tensor]:
     """The tensors that `compute` returns, from disk if `key` has been seen before.
 
-    `key` must spell out everything that the result depends on.
+    `key` must spell out everything that the result depends on. A damaged file is replaced, and
+    a cache that cannot be written costs only time.
     """
     path = cache_folder() / f"{name}-{hashlib.sha256(key.encode()).hexdigest()[:24]}.safetensors"
-    with suppress(FileNotFoundError, SafetensorError):
-        saved = load_file(path)
-        return [saved[str(i)] for i in range(len(saved))]
+    with suppress(OSError, SafetensorError, TypeError), safe_open(path, "pt") as file:
+        saved = [file.get_tensor(str(i)) for i in range(len(file.keys()))]
+        if file.metadata() == checksum(path.name, saved):
+            return saved
     tensors = [tensor.contiguous() for tensor in compute()]
-    with replacing(path) as partial:
-        save_file({str(i): tensor for i, tensor in enumerate(tensors)}, partial)
+    try:
+        with replacing(path) as partial:
+            named = {str(i): tensor for i, tensor in enumerate(tensors)}
+            save_file(named, partial, checksum(path.name, tensors))
+    except (OSError, SafetensorError) as error:
+        print(
+            f"The {name} could not be saved in {path.parent} ({error}). No result changes, but "
+            "they will be computed again next time. To keep them, make room there, or set "
+            "PS7_CACHE to a folder that you can write to.",
+            file=sys.stderr,
+        )
     return tensors
+
+
+def checksum(name: str, tensors: Sequence[Tensor]) -> dict[str, str]:
+    crc = zlib.crc32(f"{name} {[(t.dtype, *t.shape) for t in tensors]}".encode())
+    for tensor in tensors:
+        crc = zlib.crc32(tensor.numpy().data, crc)
+    return {"crc32": str(crc)}
 
 
 def on_all_cores(work: Callable[[Item], Result], items: Sequence[Item]) -> Iterator[Result]:

@@ -3,7 +3,7 @@
 import os
 import uuid
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from platformdirs import user_cache_path
@@ -19,7 +19,8 @@ class SetupError(Exception):
 
 def cache_folder() -> Path:
     folder = Path(os.environ.get("PS7_CACHE") or user_cache_path("ps7")).absolute()
-    folder.mkdir(parents=True, exist_ok=True)
+    with suppress(OSError):  # whoever then fails to write there says so
+        folder.mkdir(parents=True, exist_ok=True)
     return folder
 
 

@@ -1,6 +1,7 @@
 """The backbone and its cache."""
 
 import os
+import re
 import shutil
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import replace
@@ -8,6 +9,7 @@ from dataclasses import replace
 import pytest
 import torch
 from PIL import Image
+from safetensors import SafetensorError
 from safetensors.torch import load_file, save_file
 
 from detlab import features
@@ -62,8 +64,8 @@ def test_no_change_meets_a_stale_cache(split, weights):
     assert not features_of(split, Backbone(64))[0].equal(second)
 
 
-def test_an_interrupted_or_damaged_cache_is_never_used(split, tmp_path, monkeypatch):
-    def interrupted(tensors, path):
+def test_an_interrupted_write_leaves_nothing(split, tmp_path, monkeypatch):
+    def interrupted(tensors, path, metadata):
         path.write_bytes(b"half")
         raise KeyboardInterrupt
 
@@ -72,10 +74,45 @@ def test_an_interrupted_or_damaged_cache_is_never_used(split, tmp_path, monkeypa
         cached("x", "key", lambda: [torch.zeros(9)])
     assert list((tmp_path / "cache").iterdir()) == []
 
-    cached("x", "key", lambda: [torch.zeros(9)])
-    (path,) = (tmp_path / "cache").iterdir()
-    path.write_bytes(path.read_bytes()[:-5])
+
+def test_any_damage_to_a_cached_file_is_repaired(split, tmp_path):
+    right = [torch.arange(1, 7).half().reshape(2, 3), torch.ones(0, 4), torch.tensor([True])]
+    cached("x", "other key", lambda: [tensor * 0 for tensor in right])
+    (other,) = (tmp_path / "cache").iterdir()
+    cached("x", "key", lambda: right)
+    (path,) = set((tmp_path / "cache").iterdir()) - {other}
+    whole = path.read_bytes()
+    header = 8 + int.from_bytes(whole[:8], "little")
+    flipped = [whole[:i] + bytes([byte ^ 1]) + whole[i + 1 :] for i, byte in enumerate(whole)]
+    retyped = [whole.replace(b'"F16"', b'"I16"'), whole.replace(b"[2,3]", b"[3,2]")]
+    zeroed = whole[:header].ljust(len(whole), b"\0")
+    for damaged in b"", whole[:-5], zeroed, other.read_bytes(), *retyped, *flipped:
+        path.unlink()
+        path.write_bytes(damaged)
+        torch.testing.assert_close(cached("x", "key", lambda: right), right, atol=0, rtol=0)
+        assert path.read_bytes() == whole
+
+
+def test_a_cache_that_cannot_be_written_changes_no_result(split, tmp_path, monkeypatch, capsys):
+    with monkeypatch.context() as patch:
+        patch.setenv("PS7_CACHE", str(split.paths[0] / "below a file"))
+        assert cached("x", "key", lambda: [torch.ones(9)])[0].all()
+    assert "Not a directory" in capsys.readouterr().err
+
+    def full(tensors, path, metadata):
+        path.write_bytes(b"half")
+        raise SafetensorError("No space left on device")
+
+    monkeypatch.setattr(features, "save_file", full)
     assert cached("x", "key", lambda: [torch.ones(9)])[0].all()
+    assert re.search("No space left.*PS7_CACHE", capsys.readouterr().err)
+    assert list((tmp_path / "cache").iterdir()) == []
+
+
+def test_the_hub_is_never_asked_for_a_token(monkeypatch):
+    monkeypatch.delenv("PS7_BACKBONE", raising=False)
+    monkeypatch.setattr("huggingface_hub.hf_hub_download", lambda *_, token: f"token={token}")
+    assert find_weights("never-cached").name == "token=False"
 
 
 def test_concurrent_runs_all_get_whole_results(split):
