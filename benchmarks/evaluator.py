@@ -19,8 +19,8 @@ from faster_coco_eval import COCO, COCOeval_faster
 from autograder.assignments.evaluation.hidden import prepare
 from detlab.boxes import Boxes, Detections, Objects
 from detlab.evaluation.coco import coco_evaluator, run_coco
-from detlab.evaluation.detector import hard_nms
 from detlab.metrics import evaluate_at
+from detlab.suppression import hard_nms
 from detlab.voc.dataset import GENERATED_NOTICE
 
 Table = TypeVar("Table", bound=Boxes)

@@ -4,7 +4,7 @@ A box is a continuous `(x1, y1, x2, y2)` with the origin at the image's top left
 tables below are flat, with one row per box and a column that says which image the box is in.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
 from typing import Self
 
@@ -56,3 +56,15 @@ def corners_to_xywh(boxes: Tensor) -> Tensor:
     """`(x1, y1, x2, y2)` to the centre and size, `(x, y, w, h)`."""
     top_left, bottom_right = boxes[..., :2], boxes[..., 2:]
     return torch.cat([(top_left + bottom_right) / 2, bottom_right - top_left], dim=-1)
+
+
+def mirror_boxes(boxes: Tensor, width: float = 1) -> Tensor:
+    """Where (..., 4) corners lie once an image of this width is mirrored, left to right."""
+    x1, y1, x2, y2 = boxes.unbind(-1)
+    return torch.stack([width - x2, y1, width - x1, y2], dim=-1)
+
+
+def by_image_and_class(found: Boxes) -> Iterator[Tensor]:
+    """The row numbers of each group of detections that share an image and a class."""
+    keys, rows = (found.image << 20 | found.labels).sort(stable=True)
+    yield from rows.split(keys.unique_consecutive(return_counts=True)[1].tolist())

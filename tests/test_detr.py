@@ -12,6 +12,7 @@ from autograder.judging.judge import judge_for
 from autograder.sandbox.code import Code
 from detlab.detr import detector
 from detlab.detr.detector import Guesses, LearningCurve, pairwise_giou, to_corners
+from detlab.suppression import hard_nms
 from detlab.voc import load_split
 
 
@@ -88,7 +89,7 @@ def test_detections_keep_duplicates_and_only_nms_drops_them():
     found = detector.detections_of(Guesses(logits, same, torch.empty(0)), most=2)
     assert found.boxes.tolist() == [[0.25, 0.375, 0.75, 0.625]] * 4
     assert found.labels.tolist() == [1] * 4
-    assert detector.after_nms(found).image.tolist() == [0, 1]
+    assert hard_nms(found).image.tolist() == [0, 1]
 
 
 @pytest.mark.parametrize(("steps", "expected"), [(10, [1, 2, 4, 5]), (8, [1, 2, 4])])

@@ -12,9 +12,9 @@ from autograder.samples import Sample
 from autograder.sandbox.code import Code
 from autograder.submissions.answers import recover
 from detlab.evaluation.coco import coco_map, where_rules_coincide
-from detlab.evaluation.detector import hard_nms
 from detlab.evaluation.errors import false_positive_causes, object_kinds
 from detlab.metrics import evaluate
+from detlab.suppression import hard_nms
 from detlab.voc import Split
 
 LAB = "evaluation"

@@ -64,7 +64,8 @@ class Album:
         """The objects to learn from."""
         objects = self.objects[~self.objects.difficult]
         shrink = torch.tensor([photo.shrink for photo in self.photos])[objects.image]
-        large = corners_to_xywh(objects.boxes)[:, 2:].prod(1).sqrt() > SMALLEST_OBJECT * shrink
+        _, _, width, height = corners_to_xywh(objects.boxes).T
+        large = (width * height).sqrt() > SMALLEST_OBJECT * shrink
         if not large.any():
             raise SetupError(
                 f"No training object is over {SMALLEST_OBJECT} pixels across, once its photo is at "

@@ -5,11 +5,12 @@ from typing import NamedTuple
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import batched_nms, box_convert, generalized_box_iou
+from torchvision.ops import box_convert, generalized_box_iou
 
 from detlab.boxes import Detections, corners_to_xywh
+from detlab.grids import as_batch, best_candidates, make_grid, mirror_some
 from detlab.metrics import evaluate
-from detlab.ps7.detector import as_batch, best_candidates, make_grid, mirror_some
+from detlab.suppression import hard_nms
 from detlab.voc import Split
 
 
@@ -66,16 +67,6 @@ def detections_of(guesses: Guesses, most: int = 50) -> Detections:
     return best_candidates(corners[as_one_cell], scores[as_one_cell], 0, most)
 
 
-def after_nms(found: Detections, iou_threshold: float = 0.5) -> Detections:
-    """Only for comparison: what NMS would leave. `found` is sorted by image."""
-    images = torch.arange(len(found)).split(found.image.bincount().tolist())
-    kept = [
-        rows[batched_nms(found.boxes[rows], found.scores[rows], found.labels[rows], iou_threshold)]
-        for rows in images
-    ]
-    return found[torch.cat(kept)]
-
-
 @dataclass
 class LearningCurve:
     """mAP on `split` as training goes on, as the detector is and with NMS added."""
@@ -92,4 +83,4 @@ class LearningCurve:
             found = detections_of(guess(model, self.features)).scaled(self.split.sizes)
             self.epochs.append(epochs)
             self.plain.append(evaluate(found, self.split.objects).map)
-            self.with_nms.append(evaluate(after_nms(found), self.split.objects).map)
+            self.with_nms.append(evaluate(hard_nms(found, 0.5), self.split.objects).map)

@@ -23,7 +23,7 @@ def _annotations(table: Boxes, **columns: list) -> list[dict[str, Any]]:
         "image_id": table.image.tolist(),
         "category_id": table.labels.tolist(),
         "bbox": torch.cat([corners[:, :2], size], dim=1).tolist(),
-        "area": size.prod(dim=1).tolist(),
+        "area": (size[:, 0] * size[:, 1]).tolist(),
     }
     return [dict(zip(columns, row, strict=True)) for row in zip(*columns.values(), strict=True)]
 
@@ -49,13 +49,13 @@ def coco_evaluator(
     with redirect_stdout(io.StringIO()):
         objects.createIndex()
         detections.createIndex()
-    ready = evaluator(objects, detections, "bbox")
-    ready.params.iouThrs = np.array(thresholds)
+    evaluation = evaluator(objects, detections, "bbox")
+    evaluation.params.iouThrs = np.array(thresholds)
     # The default has 0.35000000000000003 for 0.35, which a recall of 7 / 20 would not reach.
-    ready.params.recThrs = np.arange(101) / 100
-    ready.params.areaRng, ready.params.areaRngLbl = [[0, 1e10]], ["all"]
-    ready.params.maxDets = [100]
-    return ready
+    evaluation.params.recThrs = np.arange(101) / 100
+    evaluation.params.areaRng, evaluation.params.areaRngLbl = [[0, 1e10]], ["all"]
+    evaluation.params.maxDets = [100]
+    return evaluation
 
 
 def run_coco(evaluator: Any) -> float:

@@ -2,18 +2,12 @@
 
 import torch
 from torch import Tensor, nn
-from torchvision.ops import Conv2dNormActivation, box_convert, box_iou, nms
+from torchvision.ops import Conv2dNormActivation, box_convert, box_iou
 
 from detlab.backbone import Backbone, best_device
 from detlab.boxes import Detections
 from detlab.features import features_of
-from detlab.ps7.detector import (
-    as_batch,
-    best_candidates,
-    by_image_and_class,
-    make_grid,
-    mirror_some,
-)
+from detlab.grids import as_batch, best_candidates, make_grid, mirror_some
 from detlab.training import Recipe, fit, padded
 from detlab.voc import Split
 from ps7_helpers import box_loss, class_loss, confidence_loss, match
@@ -83,11 +77,3 @@ def train_detector(train: Split, backbone: Backbone, seed: int = 0) -> Detector:
 def candidates_in(split: Split, detector: Detector, backbone: Backbone) -> Detections:
     """The detector's boxes for every image, in pixels and before any NMS."""
     return detector.candidates(*features_of(split, backbone)).scaled(split.sizes)
-
-
-def hard_nms(found: Detections, iou_threshold: float = 0.45) -> Detections:
-    """Greedy NMS on each class of each image."""
-    kept = torch.zeros(len(found), dtype=torch.bool)
-    for rows in by_image_and_class(found):
-        kept[rows[nms(found.boxes[rows], found.scores[rows], iou_threshold)]] = True
-    return found[kept]

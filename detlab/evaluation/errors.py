@@ -33,9 +33,9 @@ def false_positive_causes(judged: Judged, iou_threshold: float = 0.5) -> dict[st
 def object_kinds(split: Split) -> dict[str, Tensor]:
     """An (M,) mask for each kind of object. Each one that is not difficult is in exactly one."""
     boxes, sizes = split.objects.boxes, split.sizes[split.objects.image]
-    share = ((boxes[:, 2:] - boxes[:, :2]) / sizes).prod(dim=1)
+    width, height = ((boxes[:, 2:] - boxes[:, :2]) / sizes).T
     margin = torch.minimum(boxes[:, :2], sizes - boxes[:, 2:]).amin(dim=1)
-    tests = {"small": share < SMALL, "truncated": margin <= EDGE}
+    tests = {"small": width * height < SMALL, "truncated": margin <= EDGE}
     return _first_that_fits(~split.objects.difficult, tests, "other")
 
 

@@ -7,8 +7,7 @@ import torch
 from torch import Tensor
 from torchvision.ops import box_iou
 
-from detlab.boxes import Boxes, Detections, Objects
-from detlab.ps7.detector import by_image_and_class
+from detlab.boxes import Boxes, Detections, Objects, by_image_and_class
 
 TRUE_POSITIVE, FALSE_POSITIVE, IGNORED = 1, 0, -1
 

@@ -8,8 +8,10 @@ from torch import Tensor
 from torchvision.ops import box_area
 
 from detlab.backbone import Backbone
+from detlab.boxes import mirror_boxes
 from detlab.features import features_of
 from detlab.files import SetupError
+from detlab.grids import as_float32
 from detlab.training import padded
 from detlab.voc import Split
 
@@ -41,12 +43,8 @@ class Batch:
 
     def take(self, rows: Tensor, device: torch.device) -> "Batch":
         """These images, as float32 on `device`."""
-        levels = [ready(level[rows], device) for level in self.levels]
+        levels = [as_float32(level[rows], device) for level in self.levels]
         return trimmed(levels, self.truth[rows].to(device), self.labels[rows].to(device))
-
-
-def ready(level: Tensor, device: torch.device) -> Tensor:
-    return level.to(device).to(torch.float32, memory_format=torch.channels_last)
 
 
 def trimmed(levels: list[Tensor], truth: Tensor, labels: Tensor) -> Batch:
@@ -56,11 +54,6 @@ def trimmed(levels: list[Tensor], truth: Tensor, labels: Tensor) -> Batch:
     order = order[:, : max(1, int(real.sum(dim=1).max()))]
     truth = (truth * real[..., None]).take_along_dim(order[..., None], dim=1)
     return Batch(levels, truth, labels.gather(1, order))
-
-
-def mirror_boxes(boxes: Tensor) -> Tensor:
-    x1, y1, x2, y2 = boxes.unbind(-1)
-    return torch.stack([1 - x2, y1, 1 - x1, y2], dim=-1)
 
 
 def mirror(batch: Batch) -> Batch:

@@ -1,14 +1,16 @@
 """From every cell's guess to a short list of detections."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import torch
 from torch import Tensor
-from torchvision.ops import box_iou, nms
+from torchvision.ops import box_iou
 
 from detlab.backbone import best_device
-from detlab.boxes import Detections
-from detlab.modern.data import mirror_boxes, ready
+from detlab.boxes import Detections, mirror_boxes
+from detlab.grids import as_float32
+from detlab.suppression import hard_nms
 
 # Feature maps to boxes (B, H * W, 4), in fractions of the image, and scores (B, H * W, C).
 Predictor = Callable[[list[Tensor]], tuple[Tensor, Tensor]]
@@ -43,15 +45,14 @@ def suppress(image: int, boxes: Tensor, scores: Tensor, vote: bool) -> Detection
     cells, labels = (scores >= MIN_SCORE).nonzero(as_tuple=True)
     best, order = scores[cells, labels].topk(min(CANDIDATES, len(cells)))
     boxes, labels = boxes[cells[order]].clamp(0, 1), labels[order]
-    apart = boxes + 2 * labels[:, None]  # so boxes of different classes never overlap
-    kept = nms(apart, best, NMS_IOU)[:KEPT]
-    winners = boxes[kept]
+    kept = hard_nms(Detections(torch.zeros_like(labels), boxes, labels, best), NMS_IOU)[:KEPT]
+    winners = kept.boxes
     if vote:
-        agrees = box_iou(apart[kept], apart) > VOTE_IOU
-        agrees[torch.arange(len(kept)), kept] = True  # even a box with no area votes for itself
+        agrees = (box_iou(winners, boxes) > VOTE_IOU) & (kept.labels[:, None] == labels)
         weights = agrees * best
-        winners = weights @ boxes / weights.sum(dim=1, keepdim=True)
-    return Detections(torch.full_like(kept, image), winners, labels[kept], best[kept])
+        total = weights.sum(dim=1, keepdim=True)  # 0 for a box with no area, which then stays
+        winners = torch.where(total > 0, weights @ boxes / total, winners)
+    return replace(kept, image=kept.image + image, boxes=winners)
 
 
 @torch.no_grad()
@@ -60,7 +61,7 @@ def detect(predict: Predictor, levels: list[Tensor], polish: bool = False) -> De
     predict = both_ways(predict) if polish else predict
     parts: list[Detections] = []
     for chunk in zip(*(level.split(16) for level in levels), strict=True):
-        boxes, scores = predict([ready(level, best_device()) for level in chunk])
+        boxes, scores = predict([as_float32(level, best_device()) for level in chunk])
         for guesses in zip(boxes.cpu(), scores.cpu(), strict=True):
             parts.append(suppress(len(parts), *guesses, vote=polish))
     return Detections.concatenate(parts)

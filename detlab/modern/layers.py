@@ -9,7 +9,7 @@ from detlab.modern.targets import Guesses
 def cell_centres(grid: Tensor) -> Tensor:
     """The `(x, y)` centres of a (..., H, W) grid, row by row: (H * W, 2) fractions of the image."""
     x, y = ((torch.arange(n, device=grid.device) + 0.5) / n for n in grid.shape[:-3:-1])
-    return torch.cartesian_prod(y, x).flip(1)
+    return torch.stack(torch.meshgrid(x, y, indexing="xy"), dim=-1).flatten(0, 1)
 
 
 def pointwise(inputs: int, outputs: int, relu: bool = True) -> nn.Sequential:

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from detlab.backbone import best_device
-from detlab.boxes import Objects
+from detlab.boxes import Objects, mirror_boxes
 from detlab.two_stage.regions import SIZE
 
 
@@ -44,9 +44,7 @@ class TrainingSet:
         mirror, device = bool(torch.rand(()) < 0.5), best_device()
 
         def placed(boxes: Tensor) -> Tensor:
-            x1, y1, x2, y2 = boxes.unbind(1)
-            boxes = torch.stack([SIZE - x2, y1, SIZE - x1, y2], dim=1) if mirror else boxes
-            return boxes.to(device)
+            return (mirror_boxes(boxes, SIZE) if mirror else boxes).to(device)
 
         return Batch(
             grids=[grid[images].flip(-1) if mirror else grid[images] for grid in self.grids],

@@ -9,9 +9,10 @@ from typing import Self
 
 import torch
 from torch import Tensor
-from torchvision.ops import batched_nms, box_iou
+from torchvision.ops import box_iou
 
 from detlab.boxes import Detections, Objects
+from detlab.suppression import hard_nms
 from detlab.voc import Split
 
 SIZE = 224
@@ -81,8 +82,7 @@ def to_detections(boxes: Tensor, scores: Tensor, floor: float) -> Detections:
     boxes, scores = boxes.cpu().expand(*scores.shape, 4), scores.cpu()
     rows, labels = (scores > floor).nonzero().T
     boxes, scores = boxes[rows, labels].clamp(0, SIZE), scores[rows, labels]
-    found = Detections(torch.zeros_like(rows), boxes, labels, scores)
-    return found[batched_nms(boxes, scores, labels, NMS_THRESHOLD)]
+    return hard_nms(Detections(torch.zeros_like(rows), boxes, labels, scores), NMS_THRESHOLD)
 
 
 def in_order(per_image: Iterable[Detections]) -> Detections:

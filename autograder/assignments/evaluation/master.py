@@ -47,7 +47,7 @@ from detlab.checks import Checks
 from detlab.evaluation import pictures
 from detlab.evaluation.checks import EXERCISES
 from detlab.evaluation.coco import coco_map, where_rules_coincide
-from detlab.evaluation.detector import candidates_in, hard_nms, train_detector
+from detlab.evaluation.detector import candidates_in, train_detector
 from detlab.evaluation.errors import false_positive_causes, object_kinds
 from detlab.evaluation.outcomes import (
     FALSE_POSITIVE,
@@ -58,6 +58,7 @@ from detlab.evaluation.outcomes import (
     groups_to_suppress,
 )
 from detlab.results import report
+from detlab.suppression import hard_nms
 from detlab.voc import load_split
 
 SEED = 0
