@@ -2,19 +2,19 @@
 
 import builtins
 import copy
+import reprlib
 from collections.abc import Callable
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 import torch
 from torch import Tensor
 
-from autograder.sandbox.client import Failed, Sandbox
-from autograder.sandbox.code import Sources, attempt
-from detlab.boxes import Detections
+from autograder.authoring.task import Task
+from autograder.judging.report import FinalResult
+from autograder.sandbox.client import Failed
+from autograder.sandbox.code import Code, try_probe
 from detlab.compare import difference
-from detlab.metrics import evaluate
-from detlab.voc import Split
 
 # Students read these. Nothing that their code produced is ever shown, since it has seen the inputs.
 PROBLEMS = {
@@ -22,14 +22,16 @@ PROBLEMS = {
     "shape": "The result has the wrong shape.",
     "dtype": "The result has the wrong dtype.",
     "nan": "The result holds NaN.",
-    "values": "The result is wrong.",
+    "values": "The result has the right form, but wrong values.",
+    "inputs": "It changed one of its inputs.",
     "time": "It ran out of time, which usually means a loop with no end.",
     "memory": "It ran out of memory.",
     "files": "It wrote too much to disk.",
+    "exit": "It called exit(), which ends Python.",
     "crash": "It ended Python, or returned far too much data.",
     "device": "It asked for a GPU, and the grader has none.",
     "unfinished": "It reached code that is unfinished.",
-    "off limits": "It handed its work to a library that the notebook rules out.",
+    "off limits": "It handed its work to a library or a function that the notebook rules out.",
 }
 ERRORS = {name for name in vars(builtins) if name.endswith("Error")}
 
@@ -37,24 +39,32 @@ ERRORS = {name for name in vars(builtins) if name.endswith("Error")}
 class Wrong(Exception):
     """Fails a case. The message goes on the student's page: keep it free of test data."""
 
-    def __init__(self, message: str, cause: str = "values"):
+    def __init__(self, message: str, cause: str = "values", **evidence: str):
         super().__init__(message)
-        self.cause = cause
+        self.cause, self.evidence = cause, evidence  # the evidence is for staff only
+        self.answer = ""  # in a final result: the answer that failed, if that is known
 
 
 @dataclass(frozen=True)
 class Case:
     exercise: str
     what: str  # the kind of input
-    why: str  # why a detector needs it
-    test: Callable[["Student"], None]
+    why: str  # why it matters
+    test: Callable[["Student"], None] | None  # None for `Cases.inputs_unchanged`
     weight: float
-    seconds: float
-    libraries: bool
+    seconds: float = 10
+    libraries: bool = False
+    too: str = ""  # see `Cases`
 
 
 class Cases(list[Case]):
-    """`case = Cases()`, then `@case("iou", "boxes that touch", "why that matters")`."""
+    """`case = Cases()`, then `@case("area", "a square", "why that matters")`.
+
+    `too` words a result of the wrong length, by exercise, as in "It kept too {} rows."
+    """
+
+    def __init__(self, too: dict[str, str] | None = None):
+        self.too = too or {}
 
     def __call__(
         self,
@@ -65,89 +75,114 @@ class Cases(list[Case]):
         seconds: float = 10,
         libraries: bool = False,
     ) -> Callable[[Callable[["Student"], None]], None]:
-        return lambda test: self.append(Case(exercise, what, why, test, weight, seconds, libraries))
+        settings = weight, seconds, libraries, self.too.get(exercise, "")
+        return lambda test: self.append(Case(exercise, what, why, test, *settings))
 
-
-@dataclass(frozen=True)
-class Result:
-    """What the student's detector found in `split`, in pixels."""
-
-    map: float
-    found: Detections
-    split: Split
+    def inputs_unchanged(self, exercise: str, why: str, weight: float = 1) -> None:
+        """A case that fails if any call in the exercise's other cases changes an input."""
+        self.append(Case(exercise, "leaving the inputs as they were", why, None, weight))
 
 
 @dataclass
 class Student:
     """One submission, for the length of one case."""
 
-    sandbox: Sandbox
-    sources: Sources
-    solution: Sources
+    call: Callable[[Case, Any, tuple], Any]  # runs a probe on one trial in the sandbox
+    solution: Code
     case: Case
-    pass_mark: float
-    result: Result | None = None
+    task: Task = field(default_factory=Task)
+    pass_mark: float = 0.0
+    only_full: bool = False  # leave out the shorter recipes
+    result: FinalResult | None = None
+    shortened: bool = False
 
     def run(self, probe: Any, *trials: tuple) -> list[Any]:
         """What the student's code gives for each tuple of arguments. Expect any value at all."""
-        try:
-            return self.sandbox.run(
-                self.sources, probe, trials, self.case.seconds, self.case.libraries
-            )
-        except Failed as failure:
-            cause = str(failure)
-            raised = f"It raised {cause if cause in ERRORS else 'an exception'}."
-            raise Wrong(PROBLEMS.get(cause, raised), cause) from None
+        results = []
+        for trial in trials:
+            try:
+                results.append(self.call(self.case, probe, trial))
+            except Failed as failure:
+                cause = failure.cause if failure.cause in {*PROBLEMS, *ERRORS} else "an exception"
+                problem = PROBLEMS.get(cause, f"It raised {cause}.")
+                wrong = Wrong(
+                    problem, cause, input=call_of(probe, trial), traceback=failure.traceback
+                )
+                wrong.answer = failure.answer
+                raise wrong from None
+        return results
 
     def expected(self, probe: Any, *trials: tuple) -> list[Any]:
         """What the master's solution gives."""
-        return attempt(self.solution, probe, copy.deepcopy(list(trials)))
+        return [try_probe(self.solution, probe, copy.deepcopy(trial)) for trial in trials]
 
     def compare(self, probe: Any, *trials: tuple, tolerance: float = 1e-4) -> None:
         """The student's code must do as the solution does."""
-        expect(self.run(probe, *trials), self.expected(probe, *trials), tolerance)
+        results, expected = self.run(probe, *trials), self.expected(probe, *trials)
+        for trial, got, right in zip(trials, results, expected, strict=True):
+            try:
+                expect(got, right, tolerance, self.case.too)
+            except Wrong as wrong:
+                wrong.evidence = {"input": call_of(probe, trial), **wrong.evidence}
+                raise
 
-    def score(self, found: Any, split: Split, mean_ap: Callable[..., float] | None = None) -> None:
-        """Detections (in pixels) from the sandbox must reach the pass mark on `split`."""
-        detections = as_detections(found, split)
-        value = mean_ap(detections, split) if mean_ap else evaluate(detections, split.objects).map
-        self.result = Result(value, detections, split)
-        if not value >= self.pass_mark:
-            raise Wrong(f"{value:.1%} mAP is below the pass mark of {100 * self.pass_mark:g}%.")
+    def score(self, *outputs: Any) -> None:
+        """The result, as the assignment's task measures it, must reach the pass mark."""
+        value, picture = self.task.measure(*outputs)
+        name, mark = self.task.result, self.pass_mark
+        self.result = FinalResult(self.case.exercise, name, value, mark, picture, self.shortened)
+        if not value >= mark:
+            raise Wrong(f"{value:.1%} {name} is below the pass mark of {100 * mark:g}%.")
 
     def reach_pass_mark(self, *attempts: Callable[[], None]) -> None:
         """Try each in turn, cheapest first, so that only the last can fail a student."""
-        for number, attempt_it in enumerate(attempts, 1):
+        for attempt in () if self.only_full else attempts[:-1]:
+            self.shortened = True
             try:
-                return attempt_it()
+                return attempt()
             except Wrong as wrong:
-                hopeless = wrong.cause in ("time", "unfinished", "off limits", "device")
-                if hopeless or number == len(attempts):
-                    raise
+                self.result = None
+                if wrong.cause in ("time", "unfinished", "off limits", "device"):
+                    raise  # a longer recipe would only meet the same
+        self.shortened = False
+        attempts[-1]()
+
+    def train_and_score(self, probe: Any, *arguments: Any, on: Any) -> None:
+        """Score what `probe(code, *arguments, quick)` gives on the data `on`: first with `quick`
+        true and, if that misses the pass mark, with the notebook's own recipe."""
+        self.reach_pass_mark(
+            lambda: self.score(*self.run(probe, (*arguments, True)), on),
+            lambda: self.score(*self.run(probe, (*arguments, False)), on),
+        )
 
 
-def expect(got: Any, expected: Any, tolerance: float = 1e-4) -> None:
+def expect(got: Any, expected: Any, tolerance: float = 1e-4, too: str = "") -> None:
     if wrong := difference(got, expected, tolerance):
-        raise Wrong(PROBLEMS[wrong.kind])
+        problem, pair = PROBLEMS[wrong.kind], (wrong.got, wrong.expected)
+        lists = all(isinstance(x, list | tuple) for x in pair)
+        rows = all(isinstance(x, Tensor) and x.dim() == 1 for x in pair)
+        if (lists or (rows and too)) and len(pair[0]) != len(pair[1]):
+            amount = "few" if len(pair[0]) < len(pair[1]) else "many"
+            problem = (too or "It returned too {} values.").format(amount)
+        cause = "values" if lists else wrong.kind
+        raise Wrong(problem, cause, result=shown(got), expected=shown(expected))
 
 
-def as_detections(found: Any, split: Split) -> Detections:
-    dtypes = {"image": torch.int64, "boxes": torch.float32, "labels": torch.int64}
-    dtypes["scores"] = torch.float32
-    if not isinstance(found, dict) or found.keys() != dtypes.keys():
-        raise Wrong(PROBLEMS["type"])
-    if not all(isinstance(column, Tensor) for column in found.values()):
-        raise Wrong(PROBLEMS["type"])
-    n = found["scores"].numel()
-    if [found[name].shape for name in dtypes] != [(n,), (n, 4), (n,), (n,)]:
-        raise Wrong(PROBLEMS["shape"])
-    detections = Detections(**{name: found[name].to(dtype) for name, dtype in dtypes.items()})
-    valid = (detections.image >= 0) & (detections.image < len(split)) & (detections.labels >= 0)
-    valid &= (detections.labels < len(split.classes)) & detections.scores.isfinite()
-    return detections[valid & (detections.boxes.abs() < 1e6).all(1)]
+def shown(value: Any) -> str:
+    """For staff: enough of a value to see what happened, and never much."""
+    short = reprlib.Repr()
+    short.maxlist = short.maxtuple = short.maxdict = 50
+    short.maxlevel, short.maxother, short.maxstring = 4, 2500, 200
+    text = short.repr(value).encode(errors="replace").decode()
+    return text if len(text) <= 5000 else f"{text[:5000]}..."
 
 
-def shuffled(split: Split, *tensors: Tensor) -> tuple[Split, list[Tensor]]:
-    """The split and its per-image tensors in another order, which carries no image's identity."""
-    order = torch.randperm(len(split), generator=torch.Generator().manual_seed(7))
-    return split.subset(order), [tensor[order] for tensor in tensors]
+def call_of(probe: Any, trial: tuple) -> str:
+    return getattr(probe, "__name__", probe) + shown(trial)
+
+
+def shuffled(data: Any, *tensors: Tensor) -> tuple[Any, list[Tensor]]:
+    """A data set with a `subset` method, and tensors with a row for each of its items, in another
+    order. A position then says nothing about which item it is."""
+    order = torch.randperm(len(data), generator=torch.Generator().manual_seed(7))
+    return data.subset(order), [tensor[order] for tensor in tensors]

@@ -10,7 +10,8 @@ import nbformat
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
 
-from autograder.authoring.assignment import Assignment, grade_id, load
+from autograder.authoring.assignment import Assignment, load
+from autograder.authoring.master import grade_id
 from autograder.authoring.release import release
 from autograder.authoring.run import run
 from autograder.grading import grade

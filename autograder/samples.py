@@ -8,7 +8,8 @@ from dataclasses import dataclass, field
 from nbformat import NotebookNode
 from nbformat.v4 import new_code_cell
 
-from autograder.authoring.assignment import SOLUTION, Assignment, grade_id
+from autograder.authoring.assignment import Assignment
+from autograder.authoring.master import SOLUTION, grade_id
 
 
 @dataclass(frozen=True)

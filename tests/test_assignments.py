@@ -9,14 +9,16 @@ from pathlib import Path
 
 import nbformat
 import pytest
+from judging import report_on, setup
 
-from autograder.authoring.assignment import SOLUTION, assignment_names, load
+from autograder.authoring.assignment import assignment_names, load
+from autograder.authoring.master import SOLUTION
 from autograder.authoring.release import repository_copy, source_notebook, student_notebook
 from autograder.authoring.run import run
-from autograder.judging.judge import Report, judge_for
-from autograder.sandbox.statements import statements_of
-from autograder.submissions.answers import recover
-from detlab import checks
+from autograder.judging.judge import judge
+from autograder.judging.testing import check_tests
+from autograder.judging.wording import as_text
+from autograder.submissions.answers import answers_in
 from detlab.voc.dataset import GENERATED_NOTICE
 
 NAMES = assignment_names()
@@ -31,37 +33,18 @@ def samples(kind):
     ]
 
 
-def failed_visibly(notebook, name):
-    """Run the notebook's imports, definitions and `checks`, and list the exercises that fail."""
-    code = [cell.source for cell in notebook.cells if cell.cell_type == "code"]
-    namespace = {"__name__": "__main__"}
-    for source in code[1:]:
-        for statement in statements_of(source, 0)[0]:
-            constant = any(bound.isupper() or bound == "checks" for bound in statement.binds)
-            if statement.kind in ("import", "definition") or constant:
-                try:
-                    exec(statement.source, namespace)
-                except NameError:  # a constant that needs the data
-                    assert constant
-    failed = set()
-    for exercise in load(name).exercises:
-        try:
-            if exercise.names:
-                namespace["checks"].check(exercise.id)
-        except checks.CheckFailed:
-            failed.add(exercise.id)
-    return failed
-
-
-def failed_hidden(notebook, name, edited):
-    """The exercises that lose points, among those that were edited or that call one that was."""
-    assignment, judge, report = load(name), judge_for(name), Report()
-    answers = recover(notebook, assignment)
-    changed = {n for e in assignment.exercises if e.id in edited for n in e.names}
-    for exercise in assignment.exercises:
-        if any(s.binds & changed for n in exercise.names for s in answers.programs[n]):
-            report.marks.append(judge.marks(exercise, answers, report))
-    return {marks.exercise for marks in report.marks if marks.share < 1}
+def marks_of(sample, name, solution):
+    """Of the exercises that were edited, or that may call one that was."""
+    assignment, changed = load(name), {*sample.edits, *sample.bodies}
+    names = {n for e in assignment.exercises if e.id in changed for n in e.names}
+    notebook = sample.apply(solution(name), assignment)
+    cells = {cell.id: cell.source for cell in notebook.cells}
+    exercises = [e for e in assignment.exercises if e.names]
+    touched = [e for e in exercises if any(n in cells[e.answer_id] for n in names)]
+    used = {n for e in touched for n in re.findall(r"\w+", cells[e.answer_id])}
+    unused = [e.answer_id for e in exercises if e not in touched and not used & {*e.names}]
+    notebook.cells = [cell for cell in notebook.cells if cell.id not in unused]
+    return report_on(notebook, [e.id for e in touched], name).marks
 
 
 @every_assignment
@@ -71,41 +54,43 @@ def test_the_solution_runs(name, tmp_path):
     assert metrics["data"] == GENERATED_NOTICE
     page = (tmp_path / f"{name}.html").read_text()
     assert "✗" not in page and "⚠" not in page
-    if load(name).has_result:
-        assert load(name).pass_mark() <= metrics["map"] <= 1
-        assert page.count("data:image/png") >= 4
+    assert load(name).pass_mark() <= metrics["map"] <= 1
+    assert page.count("data:image/") >= 4
 
 
 @every_assignment
 def test_the_solution_earns_full_marks(name, solution):
-    report = judge_for(name)(recover(solution(name), load(name)))
+    report = judge(setup(name), answers_in(solution(name)))
+    assert (report.status, report.notes) == ("graded", []), report.log
     assert [v for marks in report.marks for v in marks.verdicts if v.problem] == []
-    assert not report.notes
-    if load(name).has_result:
-        assert report.map >= load(name).pass_mark() and report.picture
+    assert report.result.value >= load(name).pass_mark() and report.result.picture
+    check_tests(load(name))
 
 
 @every_assignment
 def test_the_untouched_notebook_earns_nothing(name):
-    untouched = student_notebook(source_notebook(load(name)))
-    report = judge_for(name)(recover(untouched, load(name)))
+    report = judge(setup(name), answers_in(student_notebook(source_notebook(load(name)))))
+    assert (report.status, report.notes) == ("graded", []), report.log
     assert [marks.share for marks in report.marks] == [0] * len(load(name).exercises)
+    for marks in report.marks[:-1]:
+        assert as_text(marks, 1, None) == f"✗ {marks.title} was left unfinished."
 
 
 @pytest.mark.parametrize(("name", "sample"), samples("FLAWED"))
-def test_a_fault_is_shown_and_costs_points_once(name, sample, solution, monkeypatch):
-    monkeypatch.setattr(checks, "SECONDS", 0.3)
-    notebook = sample.apply(solution(name), load(name))
-    assert failed_hidden(notebook, name, {*sample.edits, *sample.bodies}) == set(sample.loses)
-    assert failed_visibly(notebook, name) >= set(sample.loses)
+def test_a_fault_is_shown_and_costs_points_once(name, sample, solution):
+    lost = [marks for marks in marks_of(sample, name, solution) if marks.share < 1]
+    assert {marks.exercise for marks in lost} == set(sample.loses)
+    for marks in lost:
+        causes = {verdict.cause for verdict in marks.verdicts}
+        assert "visible" not in causes, "a hidden case must catch it"
+        assert marks.example and marks.example in as_text(marks, 1, None) and not marks.doubt
+        assert ("inputs" in causes) <= bool(re.search("input|in_place|changes", sample.name))
 
 
-@pytest.mark.filterwarnings("ignore")
 @pytest.mark.parametrize(("name", "sample"), samples("CORRECT"))
 def test_an_unusual_answer_earns_full_marks(name, sample, solution):
-    notebook = sample.apply(solution(name), load(name))
-    assert failed_hidden(notebook, name, {*sample.edits, *sample.bodies}) == set()
-    assert failed_visibly(notebook, name) == set()
+    marks = marks_of(sample, name, solution)
+    assert marks and [m.example or m.verdicts for m in marks if m.share < 1] == []
 
 
 @every_assignment

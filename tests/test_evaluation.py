@@ -5,7 +5,8 @@ import torch
 from test_metrics import FAR, ON_PAPER, A, B, detections, noisy_scenes, objects
 from torchvision.ops import box_iou, nms
 
-from autograder.authoring.assignment import SOLUTION, load
+from autograder.authoring.assignment import load
+from autograder.authoring.master import SOLUTION
 from autograder.authoring.release import support_files
 from autograder.judging.judge import Report, judge_for
 from autograder.samples import Sample

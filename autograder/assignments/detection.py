@@ -74,10 +74,9 @@ class Detection(Task):
         return {"PS7_ARCHIVE": data.url or "dataset.zip"} if data.own or data.url else {}
 
     def local_environment(self) -> dict[str, str]:
-        paths = {"PS7_DATA": str(data_folder()), "PS7_CACHE": str(cache_folder())}
-        if backbone := os.environ.get("PS7_BACKBONE"):
-            paths["PS7_BACKBONE"] = os.path.abspath(backbone)
-        return paths
+        chosen = [name for name in ("PS7_CACHE", "PS7_BACKBONE") if os.environ.get(name)]
+        paths = {name: os.path.abspath(os.environ[name]) for name in chosen}
+        return {"PS7_DATA": str(data_folder()), **paths}
 
     def sandbox_environment(self) -> dict[str, str]:
         return dict.fromkeys(["PS7_DATA", "PS7_CACHE", "PS7_BACKBONE"], os.devnull)

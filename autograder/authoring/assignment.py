@@ -1,31 +1,32 @@
-"""An assignment folder: its master notebook, and what the harness reads from it."""
+"""An assignment folder, as one course gives it: its master, hidden tests and task."""
 
 import ast
 import copy
 import functools
 import importlib
-import re
-from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
 from types import ModuleType
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-import jupytext
 from nbformat import NotebookNode
 
-from autograder.sandbox.statements import Statement, statements_of
+from autograder.assignments.tasks import task_of
+from autograder.authoring.bundle import Bundle, bundle
+from autograder.authoring.course import Course
+from autograder.authoring.master import SOLUTION, grade_id, is_test, read_master
+from autograder.authoring.task import ASSIGNMENTS, Task
+from autograder.sandbox.statements import Statement, needed_for, statements_of
 from detlab.files import SetupError
-from detlab.voc.dataset import settings
 
-FOLDER = Path(__file__).parents[1] / "assignments"
-SOLUTION = re.compile(r"^( *)### BEGIN SOLUTION\n(.*?)^ *### END SOLUTION\n?", re.M | re.S)
-RESULT = "map"  # the id of the final result's test cell, the only one with no answer cell
+if TYPE_CHECKING:
+    from autograder.cases import Case
+
+UNCHANGED = Course()
 
 
 @dataclass(frozen=True)
-class Exercise:
+class GradedExercise:
     id: str
     points: float
     names: tuple[str, ...]  # what its answer cell defines; none for the final result
@@ -39,123 +40,156 @@ class Exercise:
         return ", ".join(self.names) or "The final result"
 
 
-def grade_id(cell: NotebookNode) -> str | None:
-    return cell.metadata.get("nbgrader", {}).get("grade_id")
-
-
-def is_test(cell: NotebookNode) -> bool:
-    """Whether nbgrader scores this cell automatically."""
-    about = cell.metadata.get("nbgrader", {})
-    return cell.cell_type == "code" and bool(about.get("grade")) and not about.get("solution")
-
-
-def slips(master: NotebookNode) -> Iterator[str]:
-    """What would hand students a solution, or grade them on the wrong cell."""
-    tests = [str(grade_id(cell)) for cell in master.cells if is_test(cell)]
-    answers = {f"{id}_answer" for id in tests if id != RESULT}
-    if missing := answers - {grade_id(cell) for cell in master.cells}:
-        yield f"no cell has the grade_id {min(missing)}, which its test cell needs"
-    if RESULT in tests[:-1]:
-        yield f"the final result, {RESULT}, must be the last test cell"
-    for cell in master.cells:
-        id, about = grade_id(cell), cell.metadata.get("nbgrader", {})
-        if id in answers:
-            markers = re.findall(r"### (BEGIN|END) SOLUTION", cell.source)
-            indents = [indent for indent, _ in SOLUTION.findall(cell.source)]
-            if not about.get("solution"):
-                yield f'{id} needs "solution": true'
-            if not indents or not all(indents) or markers != ["BEGIN", "END"] * len(indents):
-                yield f"{id} needs ### BEGIN SOLUTION and ### END SOLUTION inside its definition"
-        elif about.get("solution") and not about.get("grade"):
-            yield f"{id} has no test cell"
-
-
 def assignment_names() -> list[str]:
-    return sorted(path.parent.name for path in FOLDER.glob("*/master.py"))
+    return sorted(path.parent.name for path in ASSIGNMENTS.glob("*/master.py"))
+
+
+def load(name: str, course: Course = UNCHANGED) -> "Assignment":
+    return _load(name, course)
 
 
 class Assignment:
-    def __init__(self, name: str):
+    def __init__(self, name: str, course: Course = UNCHANGED):
         if name not in assignment_names():
             choices = ", ".join(assignment_names())
             raise SetupError(f"There is no assignment {name!r}. Choose from {choices}.")
-        self.name = name
+        self.name, self.course, self.folder = name, course, ASSIGNMENTS / name
         self.package = f"autograder.assignments.{name}"
-        self._master = jupytext.read(FOLDER / name / "master.py", fmt="py:percent")
-        if slip := next(slips(self._master), None):
-            raise SetupError(f"In {name}'s master, {slip}.")
+        self._master = read_master(self.folder / "master.py")
+        self._test_ids = {grade_id(cell) for cell in self._master.cells if is_test(cell)}
+        changes = course.changes(name, assignment_names())
+        changes.apply(self._master)
+        self.title = changes.title or name
 
     def master(self) -> NotebookNode:
-        """A copy of the master, with nbgrader's metadata filled in and the cell ids pinned."""
-        notebook = copy.deepcopy(self._master)
-        kernel = {"name": "python3", "display_name": "Python 3", "language": "python"}
-        notebook.metadata = {"kernelspec": kernel, "accelerator": "GPU", "ps7": self.name}
-        notebook.nbformat_minor = 5
-        for number, cell in enumerate(notebook.cells):
-            cell.id = grade_id(cell) or f"{self.name}-{number}"
-            cell.metadata.pop("lines_to_next_cell", None)
-            if about := cell.metadata.get("nbgrader"):
-                defaults = {"grade": False, "solution": False, "task": False, "schema_version": 3}
-                cell.metadata.nbgrader = defaults | {"locked": not about.get("solution")} | about
-        return notebook
+        return copy.deepcopy(self._master)
+
+    @property
+    def points(self) -> dict[str, float]:
+        """Of every graded cell, by hand or not."""
+        graded = [
+            cell for cell in self._master.cells if "points" in cell.metadata.get("nbgrader", {})
+        ]
+        return {str(grade_id(cell)): float(cell.metadata.nbgrader.points) for cell in graded}
+
+    @cached_property
+    def exercises(self) -> list[GradedExercise]:
+        """Those that the judge grades."""
+        numbers = {grade_id(cell): number for number, cell in enumerate(self._master.cells, 1)}
+        exercises = []
+        for id in (str(grade_id(cell)) for cell in self._master.cells if is_test(cell)):
+            answer = [s for s in self.solution if s.cell == numbers.get(f"{id}_answer")]
+            names = tuple(s.binds[0] for s in answer if s.kind == "definition")
+            exercises.append(GradedExercise(id, self.points[id], names))
+        return exercises
+
+    @property
+    def written(self) -> list[str]:
+        """The ids of the cells that are graded by hand."""
+        return [id for id in self.points if id not in self._test_ids]
+
+    @property
+    def result_id(self) -> str | None:
+        return next((exercise.id for exercise in self.exercises if not exercise.names), None)
+
+    # The master's code
 
     def _statements(self, solved: bool) -> list[Statement]:
         found = []
-        for number, cell in enumerate(self._master.cells):
-            if cell.cell_type == "code":
+        for number, cell in enumerate(self._master.cells, start=1):
+            if cell.cell_type == "code" and (solved or grade_id(cell) not in self.written):
                 stubbed = SOLUTION.sub(r"\1raise NotImplementedError()\n", cell.source)
-                statements, broken = statements_of(cell.source if solved else stubbed, number)
-                if broken:
-                    raise SetupError(f"{self.name}'s master has a syntax error in:\n{broken[0]}")
-                found += statements
+                found += statements_of(cell.source if solved else stubbed, number)
+        for statement in (s for s in found if s.kind == "invalid"):
+            where = f"cell {statement.cell}, {statement.source}"
+            raise SetupError(f"{self.name}'s master has a syntax error in {where}.")
         return found
+
+    @cached_property
+    def solution(self) -> list[Statement]:
+        return self._statements(solved=True)
 
     @cached_property
     def given(self) -> list[Statement]:
         """The code that students start with, stubs included."""
         return self._statements(solved=False)
 
+    @property
+    def answer_names(self) -> set[str]:
+        return {name for exercise in self.exercises for name in exercise.names}
+
     @cached_property
-    def exercises(self) -> list[Exercise]:
-        cells = {grade_id(cell): number for number, cell in enumerate(self._master.cells)}
-        exercises = []
-        for cell in filter(is_test, self._master.cells):
-            about = cell.metadata.nbgrader
-            answer = cells.get(f"{about.grade_id}_answer")
-            defined = [s for s in self.given if s.cell == answer and s.kind == "definition"]
-            names = tuple(name for statement in defined for name in statement.binds)
-            exercises.append(Exercise(about.grade_id, float(about.points), names))
-        return exercises
+    def scaffold(self) -> list[Statement]:
+        """The given code, less the stubs."""
+        return [s for s in self.given if not self.answer_names.intersection(s.binds)]
+
+    @property
+    def handed_out_cells(self) -> list[str]:
+        cells = (cell for cell in self._master.cells if cell.cell_type == "code")
+        return [
+            cell.source for cell in cells if not cell.metadata.get("nbgrader", {}).get("solution")
+        ]
+
+    @cached_property
+    def given_programs(self) -> dict[str, list[Statement]]:
+        """For each name, the given statements that make it. Later cells only reuse the name."""
+        first = {name: s for s in reversed(self.given) for name in s.binds}
+        firsts = [s for s in self.scaffold if s in first.values()]
+        stubs = {name: [first[name]] for name in self.answer_names}
+        return {name: needed_for([name], firsts + stubs.get(name, [])) for name in first}
+
+    @cached_property
+    def solution_programs(self) -> dict[str, list[Statement]]:
+        first = {name: s for s in reversed(self.solution) for name in s.binds}
+        firsts = [s for s in self.solution if s in first.values()]
+        return {name: needed_for([name], firsts) for name in self.answer_names}
+
+    @cached_property
+    def support(self) -> Bundle:
+        """The project's files that the notebook imports, which the release carries."""
+        support = bundle(statement.source for statement in self._statements(solved=True))
+        if private := [path for path in support.files if path.startswith("autograder")]:
+            raise SetupError(f"{self.name}'s notebook imports {private[-1]}, which is private.")
+        return support
 
     def constant(self, name: str) -> Any:
         """The value of a line such as `PASS_MARK = 0.12` in the master."""
         for statement in self.given:
-            if statement.binds == {name}:
+            if statement.binds == (name,):
                 return ast.literal_eval(statement.source.partition("=")[2].strip())
         raise SetupError(f"{self.name}'s master must set {name}.")
 
-    @property
-    def has_result(self) -> bool:
-        return any(exercise.id == RESULT for exercise in self.exercises)
+    @cached_property
+    def off_limits(self) -> list[str]:
+        return self.constant("OFF_LIMITS")
+
+    # Its data and its tests
+
+    @cached_property
+    def task(self) -> Task:
+        return task_of(self.package, self.support.files)
 
     def default_pass_mark(self) -> float:
-        return self.constant("PASS_MARK") if self.has_result else 0.0
+        return self.constant("PASS_MARK") if "PASS_MARK" in self.given_programs else 0.0
 
     def pass_mark(self) -> float:
-        marks = settings().pass_marks
+        marks = self.task.pass_marks()
         if unknown := marks.keys() - set(assignment_names()):
             raise SetupError(
-                f"dataset.toml sets a pass mark for {unknown.pop()!r}, which is not one of "
-                f"{', '.join(assignment_names())}."
+                f"The data's settings have a pass mark for {unknown.pop()!r}, which is not one of "
+                f"{', '.join(assignment_names())}. Correct the name in dataset.toml."
             )
         return marks.get(self.name, self.default_pass_mark())
 
     @cached_property
     def hidden(self) -> ModuleType:
         hidden = self.module("hidden")
-        if odd := {case.exercise for case in hidden.case} ^ {e.id for e in self.exercises}:
+        if odd := {case.exercise for case in hidden.case} ^ self._test_ids:
             raise SetupError(f"{min(odd)!r} needs both a test cell and cases in hidden.py.")
         return hidden
+
+    def cases_of(self, exercise: GradedExercise) -> "list[Case]":
+        return [case for case in self.hidden.case if case.exercise == exercise.id]
 
     def prepare(self) -> None:
         """Load whatever data the hidden tests need, which fills the cache."""
@@ -167,10 +201,12 @@ class Assignment:
         try:
             return importlib.import_module(f"{self.package}.{name}")
         except ModuleNotFoundError as error:
+            if error.name == f"{self.package}.{name}":
+                raise SetupError(f"{self.folder / name}.py is missing. Write it first.") from None
             raise SetupError(
                 f"{self.name} needs {error.name}. For the labs' libraries, run "
                 "`pip install '.[labs]'` in the project's folder."
             ) from error
 
 
-load = functools.cache(Assignment)
+_load = functools.cache(Assignment)

@@ -65,8 +65,8 @@ def bundle(sources: Iterable[str]) -> Bundle:
     return Bundle(dict(sorted(files.items())), libraries - sys.stdlib_module_names)
 
 
-def setup_cell(support: Bundle, folder: str, archive: str | None) -> str:
-    """`archive` is where the notebook finds an instructor's own data set."""
+def setup_cell(support: Bundle, folder: str, variables: dict[str, str]) -> str:
+    """`variables` go into the environment, where they tell the notebook about its data."""
     packed = io.BytesIO()
     with zipfile.ZipFile(packed, "w") as zipped:
         for path, content in support.files.items():
@@ -76,4 +76,5 @@ def setup_cell(support: Bundle, folder: str, archive: str | None) -> str:
         packages={name: PIP_NAMES.get(name, name) for name in sorted(support.libraries)},
         files=base64.b64encode(packed.getvalue()).decode(),
     )
-    return source + (f'\n_ = os.environ.setdefault("PS7_ARCHIVE", {archive!r})' if archive else "")
+    lines = [f"_ = os.environ.setdefault({name!r}, {value!r})" for name, value in variables.items()]
+    return "\n".join([source, *lines])

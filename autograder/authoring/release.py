@@ -18,10 +18,10 @@ from nbgrader.converters.base import BaseConverter, NbGraderException
 from nbgrader.coursedir import CourseDirectory
 from traitlets.config import Config
 
-from autograder.authoring.assignment import SOLUTION, Assignment, grade_id, is_test, load
-from autograder.authoring.bundle import Bundle, bundle, setup_cell
+from autograder.authoring.assignment import Assignment, load
+from autograder.authoring.bundle import setup_cell
+from autograder.authoring.master import SOLUTION, grade_id, is_test
 from detlab.files import SetupError, replacing
-from detlab.voc.dataset import GENERATED_NOTICE, Settings, data_folder, settings
 
 CONFIG = """\
 # Has nbgrader grade PS7's assignments in a sandbox. Other assignments are graded as before.
@@ -29,14 +29,10 @@ import os
 
 from autograder.plugin import configure
 
-os.environ.setdefault("PS7_DATA", {data!r})
+for name, value in {variables!r}.items():
+    os.environ.setdefault(name, value)
 configure(get_config())
 """
-ABOUT_VOC = (
-    "[PASCAL VOC 2007](http://host.robots.ox.ac.uk/pascal/VOC/voc2007/), by Everingham, Van Gool, "
-    "Williams, Winn and Zisserman, is a set of Flickr photos with a box around every object of 20 "
-    "classes."
-)
 
 
 def hidden_tests(assignment: str, exercise: str) -> str:
@@ -49,28 +45,27 @@ def hidden_tests(assignment: str, exercise: str) -> str:
     )
 
 
-def support_files(assignment: Assignment) -> Bundle:
-    """All that the notebook imports, and so all that a student's code may import."""
-    support = bundle(statement.source for statement in assignment.given)
-    if private := [path for path in support.files if path.startswith("autograder")]:
-        raise SetupError(f"{assignment.name}'s notebook imports {private[-1]}, which is private.")
-    return support
-
-
 def source_notebook(assignment: Assignment, standalone: bool = True) -> NotebookNode:
     """What nbgrader calls the source. Unless `standalone`, it needs the project installed."""
-    data = settings() if standalone else Settings()
+    task = assignment.task
     mark = assignment.pass_mark() if standalone else assignment.default_pass_mark()
-    words = {exercise.id: f"{exercise.points:g}" for exercise in assignment.exercises}
-    words["pass_mark"] = f"{100 * mark:g}%"
-    words["data"] = f"The data set is *{data.name}*." if data.own else ABOUT_VOC
-    if data.generated:
-        words["data"] = f"**{GENERATED_NOTICE}**"
+    words = {id: f"{points:g}" for id, points in assignment.points.items()}
+    words |= {"pass_mark": f"{100 * mark:g}%", **task.words(for_release=standalone)}
+
+    def word(found: re.Match[str]) -> str:
+        if found[1] not in words:
+            raise SetupError(
+                f"{assignment.name}'s text has {found[0]}, which nothing fills in. Correct it in "
+                f"master.py or course.toml. The names are {', '.join(words)}."
+            )
+        return words[found[1]]
 
     notebook = assignment.master()
+    if assignment.course.text:
+        notebook.metadata["ps7_course"] = assignment.course.text
     for cell in notebook.cells:
         if cell.cell_type == "markdown":
-            cell.source = re.sub(r"\{\{(\w+)\}\}", lambda m: words.get(m[1], m[0]), cell.source)
+            cell.source = re.sub(r"\{\{ *([A-Za-z_][\w-]*) *\}\}", word, cell.source)
         elif is_test(cell):
             cell.source += "\n" + hidden_tests(assignment.name, str(grade_id(cell)))
         elif "setup" in cell.metadata.get("tags", []):
@@ -79,9 +74,8 @@ def source_notebook(assignment: Assignment, standalone: bool = True) -> Notebook
                 "# that `ps7 release` writes, which carries its support code in this cell."
             )
             if standalone:
-                archive = (data.url or "dataset.zip") if data.own or data.url else None
                 folder = f"{assignment.name}_files"
-                cell.source = setup_cell(support_files(assignment), folder, archive)
+                cell.source = setup_cell(assignment.support, folder, task.release_environment())
                 cell.metadata.update(cellView="form", jupyter={"source_hidden": True})
     set_constant(notebook, "PASS_MARK", mark)
     return notebook
@@ -104,7 +98,8 @@ def write_source(source: NotebookNode, course: Path) -> None:
     write_notebook(source, course / "source" / name / f"{name}.ipynb")
     config = course / "nbgrader_config.py"
     if not config.exists():
-        config.write_text(CONFIG.format(data=str(data_folder())), encoding="utf-8")
+        variables = load(name).task.local_environment()
+        config.write_text(CONFIG.format(variables=variables), encoding="utf-8")
 
 
 def convert(converter: type[BaseConverter], config: Config, **course: str) -> None:

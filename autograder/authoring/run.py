@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import tempfile
 import time
 from datetime import datetime
@@ -18,16 +19,14 @@ from tqdm import tqdm
 
 from autograder.authoring.assignment import Assignment
 from autograder.authoring.release import set_constant, solution_notebook, source_notebook
-from detlab.files import SetupError, cache_folder
-from detlab.voc.dataset import GENERATED_NOTICE, data_folder, settings
+from detlab.files import SetupError
 
 
-def execute(notebook: NotebookNode, folder: Path, allow_errors: bool = False) -> None:
+def execute(
+    notebook: NotebookNode, folder: Path, allow_errors: bool = False, **variables: str
+) -> None:
     """Run the notebook in place, with this very Python, whatever kernels the user has set up."""
-    paths = {"PS7_DATA": str(data_folder()), "PS7_CACHE": str(cache_folder())}
-    if backbone := os.environ.get("PS7_BACKBONE"):
-        paths["PS7_BACKBONE"] = os.path.abspath(backbone)
-    environment = {**os.environ, **paths}
+    environment = {**os.environ, **variables}
     environment.pop("MPLBACKEND", None)
     manager = AsyncKernelManager(kernel_spec_manager=KernelSpecManager(kernel_dirs=[]))
     code_cells = sum(cell.cell_type == "code" for cell in notebook.cells)
@@ -67,7 +66,7 @@ def run(assignment: Assignment, out: Path, seed: int = 0) -> dict[str, Any]:
     start = time.perf_counter()
     with tempfile.TemporaryDirectory() as folder:
         try:
-            execute(notebook, Path(folder))
+            execute(notebook, Path(folder), False, **assignment.task.local_environment())
         except CellExecutionError as error:
             failure = f"{error.ename}: {error.evalue}"
         except DeadKernelError:
@@ -77,13 +76,20 @@ def run(assignment: Assignment, out: Path, seed: int = 0) -> dict[str, Any]:
     ran = [cell for cell in notebook.cells if "execution" in cell.metadata]
     reported = [o.get("metadata", {}).get("detector") for cell in ran for o in cell.outputs]
     detectors = list(filter(None, reported))
+    printed = "\n".join(output.get("text", "") for cell in ran for output in cell.outputs)
+    failure = failure or next(iter(re.findall("^[✗⚠].*", printed, re.M)), None)
+    # The last result that the notebook reports, or else the one that it held to the pass mark.
+    results = [float(x) / 100 for x in re.findall(r"^✓ ([\d.]+)% .* pass mark", printed, re.M)]
+    result = next(reversed([*results, *(detector["map"] for detector in detectors)]), None)
     page.write_text(as_html(notebook, assignment.name), encoding="utf-8")
     if failure:
-        raise SetupError(f"The notebook stopped; {page} shows where.\n{failure}")
+        raise SetupError(f"The notebook failed; {page} shows where.\n{failure}")
     metrics = {
         "assignment": assignment.name,
-        "map": detectors[-1]["map"] if detectors else None,
-        "data": GENERATED_NOTICE if settings().generated else settings().name,
+        "result_name": assignment.task.result,
+        "result": result,
+        assignment.task.result.lower(): result,
+        "data": assignment.task.name(),
         "seed": seed,
         "seconds": round(seconds, 1),
         "detectors": detectors,

@@ -8,10 +8,12 @@ from typing import Any
 
 from detlab.files import SetupError
 
+ASSIGNMENTS = Path(__file__).parents[1] / "assignments"
+
 
 @dataclass(frozen=True)
 class Task:
-    """An assignment sets `TASK` in its `__init__.py`. Subclass this for data that need more."""
+    """An assignment sets `TASK` in its task.py. Subclass this for data that need more."""
 
     result: str = "score"  # what its final result is called
     files: Sequence[Path] = ()  # the data that its grades depend on; student code cannot read them
@@ -64,4 +66,10 @@ class Task:
 
     def packed(self, assignment: str, pass_mark: float) -> Iterator[tuple[str, str | bytes]]:
         """Paths and contents for the Gradescope zip, besides the assignment's own folder."""
+        if outside := [
+            path for path in self.files if not path.is_relative_to(ASSIGNMENTS / assignment)
+        ]:
+            raise SetupError(
+                f"The zip cannot carry {outside[0]}. Move it into the assignment's folder."
+            )
         return iter(())

@@ -1,12 +1,9 @@
 """What runs in Gradescope's container: one submission in, results.json out."""
 
+import argparse
 import html
 import json
-import os
-import shutil
 import signal
-import sys
-import tempfile
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -14,19 +11,28 @@ from typing import Any, NoReturn
 
 import psutil
 
-from autograder.authoring.assignment import Assignment, Exercise, assignment_names, load
-from autograder.judging.judge import Marks, Report, judge_for
+from autograder.authoring.assignment import GradedExercise, assignment_names, load
+from autograder.authoring.course import Course
+from autograder.judging.judge import judge
+from autograder.judging.report import Report
+from autograder.judging.setup import Setup
+from autograder.judging.wording import as_html, as_text
 from autograder.sandbox import confine
-from autograder.submissions.answers import Answers, recover
-from autograder.submissions.intake import collect
+from autograder.sandbox.client import chosen_mode
+from autograder.submissions.answers import answers_in
+from autograder.submissions.intake import one_students_files
 from autograder.submissions.notebook_file import Unreadable
 from detlab.files import SetupError, replacing
-from detlab.voc.dataset import GENERATED_NOTICE, settings
 
 Json = dict[str, Any]
 HARNESS_FAILED = (
     "The grader stopped before it finished. That is not your fault, and the score here is not "
     "your grade. Submit again, and tell the course staff if this message returns."
+)
+IN_DOUBT = (
+    "The grader could not run your code as your notebook did, so the score here is not your grade. "
+    "Put right what is named below, restart the notebook, run all of it, and submit it again. Or "
+    "ask the course staff to review it."
 )
 OUT_OF_TIME = (
     "Not graded: the time for the whole submission ran out. Look for a loop with no end, here or "
@@ -51,72 +57,52 @@ def entry(name: str, lines: Iterable[str], passed: bool, **fields: Any) -> Json:
     } | fields
 
 
-def results(status: str, *tests: Json, map: float | None = None) -> Json:
+def results(status: str, *tests: Json, **extra: Any) -> Json:
     # With no total of our own, Gradescope keeps the sum back until every test is shown.
-    extra = {"status": status, "map_value": map}
+    extra = {"status": status, **extra}
     return {"tests": list(tests), "stdout_visibility": "hidden", "extra_data": extra}
 
 
 NOT_GRADED = results("harness_error", entry("Not graded yet", [HARNESS_FAILED], False))
 
 
-def feedback(marks: Marks) -> list[str]:
-    failed = [verdict for verdict in marks.verdicts if verdict.problem]
-    passed = "; ".join(verdict.what for verdict in marks.verdicts if not verdict.problem)
-    if not passed and failed[0].cause in ("unfinished", "off limits"):
-        return [f"✗ {failed[0].problem}"]
-    problems = [f"✗ {v.what}. {v.problem} Why it matters: {v.why}" for v in failed]
-    return [marks.note, *problems, f"✓ Passed: {passed}." if passed else ""]
-
-
-def exercise_entry(exercise: Exercise, report: Report, pass_mark: float, otherwise: str) -> Json:
+def exercise_entry(
+    exercise: GradedExercise, report: Report, otherwise: str, visibility: str
+) -> Json:
     """`otherwise` is what to say if the judge has not finished this exercise."""
-    fields = {"max_score": exercise.points, "visibility": os.environ["PS7_VISIBILITY"]}
+    fields = {"max_score": exercise.points, "visibility": visibility}
     marks = next((marks for marks in report.marks if marks.exercise == exercise.id), None)
     if marks is None:
         return entry(f"{exercise.title} (not graded)", [otherwise], False, **fields)
-    lines, picture = feedback(marks), ""
-    if not exercise.names and report.map is not None:
-        lines.append(
-            f"Your detector reached {report.map:.1%} mAP, against a pass mark of {pass_mark:.1%}. "
-            "The grader stops at a shorter recipe if that passes, so your notebook may show more."
-        )
-        picture = f'<img src="data:image/jpeg;base64,{report.picture}" alt="Your best boxes">'
-    points = marks.points(exercise.points)
-    shown = entry(exercise.title, lines, marks.share == 1, score=points, **fields)
-    return shown | {"output": shown["output"] + picture}
+    title = exercise.title + " (needs review)" * bool(marks.doubt)
+    shown = entry(title, [], marks.share == 1, score=marks.points(exercise.points), **fields)
+    return shown | {"output": str(as_html(marks, exercise.points, report.result))}
 
 
-def read_submission(folder: Path, assignment: Assignment) -> tuple[Answers, Json]:
-    """The answers, and what can be said of them without running a test. Raises Unreadable."""
-    with tempfile.TemporaryDirectory() as download:
-        # Whatever a folder with a name of Moodle's holds, intake takes it for one student's.
-        shutil.copytree(folder, Path(download, "student_1_assignsubmission_file"), symlinks=True)
-        (submission,) = collect(Path(download), assignment.name)
-        answers = recover(submission.read(), assignment)
-    notes = dict.fromkeys([*submission.notes, *answers.notes, *answers.absent.values()])
-    notice = GENERATED_NOTICE if settings().generated else ""
-    lines = [f"{submission.file} was read.", *notes, notice]
-    return answers, entry("Your notebook", lines, not answers.absent)
-
-
-def grade(root: Path, assignment: Assignment, deadline: float) -> None:
+def grade(root: Path, setup: Setup, deadline: float, visibility: str) -> None:
     """results.json is true at every moment: until the end, it says that the grader stopped."""
+    assignment, latest = setup.assignment, Report()
 
     def save(content: Json) -> None:
         with replacing(root / "results" / "results.json") as partial:
             partial.write_text(json.dumps(content), encoding="utf-8")
 
-    try:
-        answers, receipt = read_submission(root / "submission", assignment)
-    except Unreadable as error:
-        lines = ["This file could not be graded, so it has no score. Submit again.", error.message]
-        return save(results(error.status, entry("Your notebook", lines, False)))
-    latest, pass_mark = Report(), assignment.pass_mark()
+    def refuse(status: str, reason: str) -> None:
+        lines = ["This file could not be graded, so it has no score. Submit again.", reason]
+        save(results(status, entry("Your notebook", lines, False)))
 
     def publish(status: str, otherwise: str = "", *first: Json) -> None:
-        tests = [exercise_entry(e, latest, pass_mark, otherwise) for e in assignment.exercises]
-        save(results(status, *first, receipt, *tests, map=latest.map))
+        unfinished = [
+            m.verdicts[0]
+            for m in latest.marks
+            if not m.share and m.exercise != assignment.result_id
+        ]
+        absent = [str(v.problem) for v in unfinished if v.cause == "unfinished" and not v.evidence]
+        notes = dict.fromkeys([*submission.notes, *latest.notes, *absent, assignment.task.notice()])
+        receipt = entry("Your notebook", [f"{submission.file} was read.", *notes], not absent)
+        tests = [exercise_entry(e, latest, otherwise, visibility) for e in assignment.exercises]
+        value = {f"{assignment.result_id}_value": latest.result and latest.result.value}
+        save(results(status, *first, receipt, *tests, **(value if assignment.result_id else {})))
 
     def progress(report: Report) -> None:
         nonlocal latest
@@ -126,39 +112,60 @@ def grade(root: Path, assignment: Assignment, deadline: float) -> None:
     def stop(*_: object) -> NoReturn:
         raise OutOfTime
 
+    try:
+        submission = one_students_files(root / "submission", assignment.name)
+        answers = answers_in(submission.read())
+    except Unreadable as error:
+        return refuse(error.status, error.message)
+    save(NOT_GRADED)
     signal.signal(signal.SIGALRM, stop)
     try:
         try:
             signal.setitimer(signal.ITIMER_REAL, max(deadline - time.time(), 0.001))
-            judge_for(assignment.name, root)(answers, progress)
+            report = judge(setup, answers, progress)
         finally:
             signal.setitimer(signal.ITIMER_REAL, 0)
     except OutOfTime:
-        publish("out_of_time", OUT_OF_TIME)
+        return publish("out_of_time", OUT_OF_TIME)
+    if report.status == "harness_error":
+        print(*report.notes, report.log, sep="\n")  # only staff see this
+    elif not report.marks:
+        refuse(report.status, report.notes[0])
+    elif doubts := [marks.doubt for marks in report.marks if marks.doubt]:
+        publish(report.status, "", entry("This needs a review", [IN_DOUBT, *doubts], False))
     else:
-        publish("graded")
+        publish(report.status)
 
 
-def prepare(root: Path, assignment: Assignment) -> None:
+def prepare(setup: Setup) -> None:
     """Fill the cache, and fail the image's build unless the solution earns full marks in it."""
-    assignment.prepare()
-    report = judge_for(assignment.name, root)(recover(assignment.master(), assignment))
-    if lost := [line for marks in report.marks if marks.share < 1 for line in feedback(marks)]:
-        advice = "The solution loses points here. If it misses the pass mark, set a lower one in "
-        raise SetupError("\n".join([f"{advice}dataset.toml and write the zip again.", *lost]))
+    setup.assignment.prepare()
+    report = judge(setup, answers_in(setup.assignment.master()))
+    lost = [as_text(marks, 1, report.result) for marks in report.marks if marks.share < 1]
+    if lost or report.status != "graded":
+        lines = ["The solution does not earn full marks here.", *report.notes, *lost, report.log]
+        raise SetupError("\n".join(lines))
     print("The solution earns full marks.")
 
 
 def main() -> None:
+    parser = argparse.ArgumentParser()
+    parser.add_argument("root", type=Path)
+    parser.add_argument("minutes", type=float)
+    parser.add_argument("visibility")
+    parser.add_argument("--prepare", action="store_true")
+    options = parser.parse_args()
+
     (name,) = assignment_names()
-    mode = os.environ.setdefault("PS7_SANDBOX", "user" if confine.why_not() else "kernel")
+    assignment = load(name, Course((options.root / "source/course.toml").read_text("utf-8")))
+    mode = chosen_mode(default="user" if confine.why_not() else "kernel")
     network = "blocked" if mode != "none" and confine.system_call_filter() else "NOT blocked"
-    print(f"Sandbox: {mode}. The network is {network}. Data: {settings().name}.", flush=True)
-    root = Path(sys.argv[1])
-    if "--prepare" in sys.argv:
-        return prepare(root, load(name))
+    print(f"Sandbox: {mode}. The network is {network}. Data: {assignment.task.name()}", flush=True)
+    setup = Setup(name, assignment.course, mode, (options.root,), digest="")
+    if options.prepare:
+        return prepare(setup)
     started = psutil.Process().create_time()  # importing torch has taken a while already
-    grade(root, load(name), deadline=started + 0.9 * 60 * float(os.environ["PS7_MINUTES"]))
+    grade(options.root, setup, started + 0.9 * 60 * options.minutes, options.visibility)
 
 
 if __name__ == "__main__":

@@ -1,200 +1,259 @@
-"""Score one submission. `ps7 grade`, nbgrader and Gradescope all come through here."""
+"""From answers to a report. `ps7 grade`, nbgrader and Gradescope all come through here."""
 
-import base64
 import functools
-import io
-from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, field, replace
-from pathlib import Path
-from typing import Any, Self
+import os
+import re
+import traceback
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
 
 import torch
 
-from autograder.authoring.assignment import Assignment, Exercise, load
-from autograder.authoring.bundle import bundle
-from autograder.authoring.release import support_files
-from autograder.cases import PROBLEMS, Case, Result, Student, Wrong
-from autograder.sandbox.client import Sandbox
+from autograder.authoring.assignment import GradedExercise
+from autograder.authoring.bundle import imported_by
+from autograder.cases import PROBLEMS, Case
+from autograder.judging.findings import Finding
+from autograder.judging.reading import Reader
+from autograder.judging.report import Marks, Report, Verdict
+from autograder.judging.setup import Setup, sandbox_files, sandbox_modules
+from autograder.judging.testing import Tester, unfair
+from autograder.sandbox.client import HarnessError, Sandbox
 from autograder.sandbox.code import Sources
-from autograder.submissions.answers import Answers, Program, recover, scaffold
-from detlab.files import SetupError, cache_folder
-from detlab.voc.dataset import data_folder
+from autograder.submissions.answers import Answers
+from detlab.files import SetupError
+
+MAX_NOTEBOOK = 1_000_000  # characters in all the code cells
+MAX_CODE = 20_000  # characters that the answers need, without comments: too few to hold test labels
+VISIBLE = "the visible checks", "They are part of what the exercise asks for."
 
 
-@dataclass(frozen=True)
-class Verdict:
-    what: str
-    why: str
-    weight: float
-    problem: str | None  # None if the case passed
-    cause: str | None = None
+def judge(
+    setup: Setup, answers: Answers, progress: Callable[[Report], None] = lambda report: None
+) -> Report:
+    """A pure function, for any executor. `progress` sees the report after each exercise."""
+    try:
+        return judge_for(setup)(answers, progress)
+    except Exception as error:
+        if not isinstance(error, SetupError):
+            _judge_of_process.cache_clear()  # the next student gets a new sandbox
+        known = isinstance(error, SetupError | HarnessError | OSError)
+        note = f"The grader failed. {error if known else type(error).__name__}"
+        return Report("harness_error", notes=[note], log=traceback.format_exc())
 
 
-@dataclass(frozen=True)
-class Marks:
-    exercise: str
-    title: str
-    verdicts: list[Verdict]
-    note: str = ""
-
-    @property
-    def share(self) -> float:
-        earned = sum(verdict.weight for verdict in self.verdicts if not verdict.problem)
-        return earned / sum(verdict.weight for verdict in self.verdicts)
-
-    def points(self, out_of: float) -> float:
-        return min(float(out_of), round(self.share * out_of, 2))
-
-
-@dataclass
-class Report:
-    marks: list[Marks] = field(default_factory=list)
-    notes: list[str] = field(default_factory=list)
-    competing: bool = False
-    map: float | None = None
-    picture: str | None = None  # of some detections: a JPEG in base64
-
-    def to_json(self) -> dict[str, Any]:
-        return asdict(self)
-
-    @classmethod
-    def from_json(cls, saved: dict[str, Any]) -> Self:
-        marks = [
-            Marks(**{**marks, "verdicts": [Verdict(**verdict) for verdict in marks["verdicts"]]})
-            for marks in saved["marks"]
-        ]
-        return cls(**{**saved, "marks": marks})
-
-
-class Judge:
-    """Keeps one sandbox for an assignment. Every test still gets a new process."""
-
-    def __init__(self, assignment: Assignment, secrets: Sequence[Path] = ()):
-        self.assignment = assignment
-        probes = f"{assignment.package}.probes"
-        files = bundle(["import autograder.sandbox.zygote", f"import {probes}"]).files
-        files |= bundle(["import autograder.sandbox.probes"]).files
-        self.sandbox = Sandbox(
-            files | support_files(assignment).files,
-            probes,
-            assignment.constant("OFF_LIMITS"),
-            [data_folder(), cache_folder(), *secrets],
-        )
-        self.cases: list[Case] = assignment.hidden.case
-        self.fair: set[Case] = set()  # those that the solution has been seen to pass
-        self.stand_ins = getattr(assignment.hidden, "STAND_INS", {})
-        self.pass_mark = assignment.pass_mark()
-
-        self.names = [name for exercise in assignment.exercises for name in exercise.names]
-        stubs = {name: s for s in assignment.given for name in s.binds if name in self.names}
-        self.given: dict[str, list[str]] = {}
-        for statement in assignment.given:
-            for name in statement.binds - self.given.keys():
-                program = Program(scaffold(assignment), [], {})
-                if name in stubs:
-                    program = Program([*program.given, stubs[name]], [], {})
-                self.given[name] = [s.source for s in program.needed(name)]
-        self.solution = self.sources(recover(assignment.master(), assignment))
-
-    def sources(self, answers: Answers) -> Sources:
-        programs = {name: [s.source for s in answers.programs.get(name, [])] for name in self.names}
-        return Sources(programs, self.given)
-
-    def __call__(
-        self, answers: Answers, progress: Callable[[Report], None] = lambda report: None
-    ) -> Report:
-        """`progress` sees the report after each exercise."""
-        report = Report(notes=list(answers.notes), competing=answers.competing)
-        for exercise in self.assignment.exercises:
-            report.marks.append(self.marks(exercise, answers, report))
-            progress(report)
-        return report
-
-    def marks(self, exercise: Exercise, answers: Answers, report: Report) -> Marks:
-        cases = [case for case in self.cases if case.exercise == exercise.id]
-
-        def nothing(problem: str, cause: str) -> Marks:
-            verdicts = [Verdict(c.what, c.why, c.weight, problem, cause) for c in cases]
-            return Marks(exercise.id, exercise.title, verdicts)
-
-        if all(name in answers.absent for name in exercise.names or self.names):
-            return nothing(answers.absent[(exercise.names or self.names)[0]], "unfinished")
-        earlier = [verdict.cause for marks in report.marks for verdict in marks.verdicts]
-        if not exercise.names and "off limits" in earlier:
-            return nothing(PROBLEMS["off limits"], "off limits")
-
-        sources, note = self.sources(answers), ""
-        verdicts = [self.verdict(case, sources, report) for case in cases]
-        if stand_ins := self.stand_ins_for(exercise, answers, report):
-            for i, case in enumerate(cases):
-                if verdicts[i].problem:
-                    again = self.verdict(case, replace(sources, stand_ins=stand_ins), report)
-                    if not again.problem:
-                        note = f"Your {' and '.join(stand_ins)} was replaced by a correct one "
-                        note += "here, so that its mistakes cost you only once."
-                    verdicts[i] = again
-        for case, verdict in zip(cases, verdicts, strict=True):
-            # Training the solution is slow, so the final result is doubted only for an exception.
-            if verdict.problem and (exercise.names or verdict.cause == "error"):
-                self.check_fair(case)
-        if any(verdict.cause == "off limits" for verdict in verdicts):
-            return nothing(PROBLEMS["off limits"], "off limits")
-        return Marks(exercise.id, exercise.title, verdicts, note)
-
-    def check_fair(self, case: Case) -> None:
-        """Nobody loses points to a test that the solution fails too."""
-        if case not in self.fair:
-            if problem := self.verdict(case, self.solution, Report()).problem:
-                raise SetupError(
-                    f"The master's own solution fails the hidden test {case.what!r} of "
-                    f"{case.exercise}, so the test or the solution is wrong. {problem}"
-                )
-            self.fair.add(case)
-
-    def stand_ins_for(self, exercise: Exercise, answers: Answers, report: Report) -> dict[str, str]:
-        """Correct versions of the earlier answers that this one calls, where those failed."""
-        failed = {marks.exercise for marks in report.marks if marks.share < 1}
-        wrong = [name for e in self.assignment.exercises if e.id in failed for name in e.names]
-        programs = [answers.programs.get(name, []) for name in exercise.names]
-        used = {name for program in programs for s in program for name in s.uses}
-        return {
-            name: self.stand_ins[name] for name in wrong if name in used & self.stand_ins.keys()
-        }
-
-    def verdict(self, case: Case, sources: Sources, report: Report) -> Verdict:
-        student = Student(self.sandbox, sources, self.solution, case, self.pass_mark)
-        verdict = Verdict(case.what, case.why, case.weight, None)
-        torch.manual_seed(self.cases.index(case))
-        try:
-            case.test(student)
-        except Wrong as wrong:
-            known = wrong.cause if wrong.cause in PROBLEMS else "error"
-            verdict = replace(verdict, problem=str(wrong), cause=known)
-        if student.result:
-            report.map, report.picture = student.result.map, picture(student.result)
-        return verdict
-
-
-def picture(result: Result) -> str:
-    """The best detections on a few photos. No ground truth: those labels are the test."""
-    from matplotlib.figure import Figure
-
-    from detlab.plots import draw_detections, draw_image
-
-    figure = Figure(figsize=(11, 2.4))
-    figure.subplots_adjust(0, 0, 1, 1, wspace=0.03)
-    for i, ax in zip(range(len(result.split)), figure.subplots(1, 4), strict=False):
-        found = result.found.of(i)
-        best = found[found.scores.argsort(descending=True)[:5]]
-        draw_image(ax, result.split.image(i))
-        draw_detections(ax, best[best.scores >= best.scores[:1] / 2], result.split.classes)
-    file = io.BytesIO()
-    figure.savefig(file, format="jpeg", dpi=90)
-    return base64.b64encode(file.getvalue()).decode()
+def judge_for(setup: Setup) -> "Judge":
+    """This process's judge. Raises SetupError if its sandbox does not work."""
+    return _judge_of_process(setup, os.getpid())
 
 
 @functools.cache
-def judge_for(name: str, course: Path | None = None) -> Judge:
-    """This process's judge. `course` is one more folder to keep from student code."""
+def _judge_of_process(setup: Setup, pid: int) -> "Judge":
     torch.set_num_threads(1)
-    return Judge(load(name), [course] if course else [])
+    return Judge(setup)
+
+
+class Judge:
+    """Keeps one sandbox for an assignment, and nothing of any student."""
+
+    def __init__(self, setup: Setup):
+        self.assignment = assignment = setup.assignment
+        imports = [s.source for s in assignment.scaffold if s.kind == "import"]
+        preload = [module for source in imports for module in imported_by(source)]
+        self.sandbox = Sandbox(
+            setup.sandbox,
+            sandbox_files(assignment),
+            [*sandbox_modules(assignment), *dict.fromkeys(preload)],
+            [name for name in assignment.off_limits if "." not in name],
+            [*assignment.task.secrets(), *setup.secrets],
+            assignment.task.sandbox_environment(),
+        )
+        self.sandbox.prove()
+        self.reader = Reader(assignment, self.sandbox)
+        self.pass_mark = assignment.pass_mark()
+        self.stand_ins: dict[str, str] = getattr(assignment.hidden, "STAND_INS", {})
+        self.solution = Sources(assignment.solution_programs, assignment.given_programs)
+        self.solution_problems: dict[tuple[Case, bool], str | None] = {}
+
+    def __call__(self, answers: Answers, progress: Callable[[Report], None]) -> Report:
+        try:
+            report, findings = self.read(answers)
+            for exercise in self.assignment.exercises if findings else []:
+                marks = self.marks if exercise.names else self.final_marks
+                report.marks.append(marks(exercise, findings, report))
+                if report.marks[-1].doubt:
+                    report.status = "needs_review"
+                progress(report)
+            return report
+        finally:
+            self.sandbox.stop()
+
+    def read(self, answers: Answers) -> tuple[Report, dict[str, Finding]]:
+        """A report with no marks yet, and the findings by exercise, unless it cannot be graded."""
+        names, text = self.reader.names, "\n".join(answers.cells.values())
+        elsewhere = f"This notebook holds none of the exercises of {self.assignment.name}."
+        refusal = Report("wrong_notebook", notes=[f"{elsewhere} Hand in the right one."])
+        if len(text) > MAX_NOTEBOOK:
+            note = f"The notebook has over {MAX_NOTEBOOK:,} characters of code. Remove the rest."
+            return Report("too_large", notes=[note]), {}
+        if not any(re.search(rf"\b{name}\b", text) for own in names.values() for name in own):
+            return refusal, {}
+        found = self.reader.read(answers.cells)
+        findings = {id: Finding(id, names[id], found, answers.ticks) for id in names}
+        if not found.versions and not any(f.binding(found.statements) for f in findings.values()):
+            return refusal, {}
+
+        graded = {statement for finding in findings.values() for statement in finding.program}
+        own = [s for s in found.statements if s in graded and self.reader.is_own(s)]
+        if (size := sum(len(statement.source) for statement in own)) > MAX_CODE:
+            note = f"The answers and their helpers are {size:,} characters of code, and the limit "
+            return Report("too_large", notes=[f"{note}is {MAX_CODE:,}. Make them shorter."]), {}
+        report = Report(code="".join(f"{s.text}\n\n\n" for s in own if s.kind != "stub").rstrip())
+        for id, finding in findings.items():
+            report.notes += [note for note in finding.notes() if note not in report.notes]
+            written = finding.binding(found.statements if finding.absence else finding.program)
+            if written and written[-1].cell in answers.cells:
+                report.cells[id] = answers.cells[written[-1].cell]
+        return report, findings
+
+    def marks(
+        self, exercise: GradedExercise, findings: dict[str, Finding], report: Report
+    ) -> Marks:
+        finding, cases = findings[exercise.id], self.assignment.cases_of(exercise)
+        if finding.absence:
+            return replace(
+                self.nothing(exercise, finding.absence, "unfinished"),
+                doubt=finding.doubt(finding.visible),
+            )
+        sources, visible, note = self.sources(findings), finding.visible, ""
+        tester = self.tester(exercise, sources)
+        verdicts = tester.verdicts(cases)
+
+        stand_ins = self.stand_ins_for(finding, findings, report)
+        if stand_ins and (visible.cause or any(verdict.problem for verdict in verdicts)):
+            sources = replace(sources, stand_ins=stand_ins)
+            second = self.tester(exercise, sources, share_of_time=0.3 if tester.hung else 1.0)
+            pairs = list(zip(verdicts, second.verdicts(cases), strict=True))
+            verdicts = [again if first.problem else first for first, again in pairs]
+            if any(first.problem and not again.problem for first, again in pairs):
+                note = f"Your {' and '.join(stand_ins)} was replaced by a correct one here, so "
+                note += "that its mistakes cost you only once."
+            if visible.cause and not second.hung:
+                self.sandbox.stop()
+                corrected = self.reader.check(exercise.id, sources)
+                if (corrected.cause, corrected.passed) != (visible.cause, visible.passed):
+                    # What fails now was found beside a stand-in, so it cannot be shown.
+                    visible = replace(corrected, text="", picture=None)
+
+        for case, verdict in zip(cases, verdicts, strict=True):
+            if verdict.problem and case.test:
+                self.check_fair(exercise, case, verdict)
+        if "off limits" in [visible.cause, *(verdict.cause for verdict in verdicts)]:
+            verdicts = self.nothing(exercise, PROBLEMS["off limits"], "off limits").verdicts
+        elif visible.cause not in (None, "time") and not any(v.problem for v in verdicts):
+            self.check_visible_fair(exercise)
+            weight = min(case.weight for case in cases)
+            verdicts.append(Verdict(*VISIBLE, weight, "It fails a visible check.", "visible"))
+        marks = Marks(exercise.id, exercise.title, verdicts, note)
+        if marks.share == 1:
+            return marks
+        doubt = finding.doubt(visible)
+        if not doubt and any(verdict.cause == "ModuleNotFoundError" for verdict in verdicts):
+            doubt = f"{exercise.title} imports a module that the grader lacks."
+        passes = visible.cause is None
+        return replace(
+            marks, example=visible.text, picture=visible.picture, doubt=doubt, only_hidden=passes
+        )
+
+    def final_marks(
+        self, exercise: GradedExercise, findings: dict[str, Finding], report: Report
+    ) -> Marks:
+        """The final result, which needs every answer."""
+        causes = {m.title: {verdict.cause for verdict in m.verdicts} for m in report.marks}
+        if all(finding.absence for finding in findings.values()):
+            marks = self.nothing(exercise, "There is no finished answer to run.", "unfinished")
+        elif cheats := [title for title in causes if "off limits" in causes[title]]:
+            problem = f"Your {cheats[0]} uses something that the notebook rules out."
+            marks = self.nothing(exercise, problem, "off limits")
+        elif endless := [title for title in causes if causes[title] == {"time"}]:
+            problem = f"This was not run, because your {endless[0]} ran out of time on every input."
+            marks = self.nothing(exercise, problem, "time")
+        else:
+            tester, cases = (
+                self.tester(exercise, self.sources(findings)),
+                self.assignment.cases_of(exercise),
+            )
+            marks = Marks(exercise.id, exercise.title, tester.verdicts(cases))
+            report.result = tester.result
+            for case, verdict in zip(cases, marks.verdicts, strict=True):
+                if verdict.problem and verdict.cause not in ("unfinished", "device"):
+                    self.check_fair(exercise, case, verdict)
+            if marks.share < 1:
+                marks = replace(marks, note=self.blame(tester.failed_in, report))
+        if marks.share < 1 and (doubted := [m.title for m in report.marks if m.doubt]):
+            return replace(marks, doubt=f"The final result depends on {' and '.join(doubted)}.")
+        return marks
+
+    def blame(self, failed_in: str, report: Report) -> str:
+        if failed_in in self.solution.answers:
+            return f"This needs all your answers, and it stopped in your {failed_in}."
+        if wrong := [marks.title for marks in report.marks if marks.share < 1]:
+            return f"This needs all your answers. Start with the mistakes in {' and '.join(wrong)}."
+        return "Each answer passes its own tests, so look at what they do on large, real inputs."
+
+    def sources(self, findings: dict[str, Finding]) -> Sources:
+        programs = {
+            name: finding.program for finding in findings.values() for name in finding.names
+        }
+        return replace(self.solution, answers=programs)
+
+    def tester(self, exercise: GradedExercise, sources: Sources, **settings: Any) -> Tester:
+        return Tester(self.assignment, self.sandbox, exercise, sources, self.pass_mark, **settings)
+
+    def nothing(self, exercise: GradedExercise, problem: str, cause: str) -> Marks:
+        cases = self.assignment.cases_of(exercise)
+        verdicts = [Verdict(case.what, case.why, case.weight, problem, cause) for case in cases]
+        return Marks(exercise.id, exercise.title, verdicts)
+
+    def stand_ins_for(
+        self, finding: Finding, findings: dict[str, Finding], report: Report
+    ) -> dict[str, str]:
+        """Correct versions of the earlier answers that this one calls, where those may be wrong."""
+        used = {name for statement in finding.program for name in statement.uses}
+        earlier = [
+            findings[m.exercise]
+            for m in report.marks
+            if m.share < 1 or findings[m.exercise].rivals > 1
+        ]
+        names = [name for other in earlier for name in other.names if name in used]
+        return {name: self.stand_ins[name] for name in names if name in self.stand_ins}
+
+    def check_fair(self, exercise: GradedExercise, case: Case, verdict: Verdict) -> None:
+        """Nobody loses points to a test that the solution fails here too. Nor does anybody run out
+        of time where the solution needs over half of it."""
+        slow = verdict.cause == "time"
+        if (case, slow) not in self.solution_problems:
+            settings = {"share_of_time": 0.5, "only_full": True} if slow else {}
+            tester = self.tester(exercise, self.solution, **settings)
+            own = tester.verdict(case)
+            self.solution_problems[case, slow] = own.problem and str(unfair(case, own.problem))
+            if own.cause == "time":
+                self.solution_problems[case, slow] = (
+                    f"This machine is too slow: the solution needs over {case.seconds / 2:g} s for "
+                    f"{case.what!r}. Grade on a faster one, or raise `seconds` in hidden.py."
+                )
+            elif own.problem and tester.result and tester.result.value < self.pass_mark:
+                self.solution_problems[case, slow] = (
+                    f"The solution itself misses the pass mark on this data: {own.problem} Set a "
+                    "lower one (docs/data.md), and grade again."
+                )
+        if problem := self.solution_problems[case, slow]:
+            raise SetupError(problem)
+
+    def check_visible_fair(self, exercise: GradedExercise) -> None:
+        self.sandbox.stop()
+        if (visible := self.reader.check(exercise.id, self.solution)).cause:
+            raise SetupError(
+                f"The master's own solution fails a visible check of {exercise.id} in the grader. "
+                f"Correct the check or master.py.\n{visible.text}"
+            )

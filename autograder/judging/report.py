@@ -30,6 +30,7 @@ class Marks:
     note: str = ""
     example: str = ""  # the simplest visible example that fails, as the notebook shows it
     picture: str | None = None  # of that example: a PNG in base64
+    only_hidden: bool = False  # it lost points, and passes all the visible checks
     doubt: str = ""  # why these marks may be the grader's fault. Staff must then set the points.
 
     @property

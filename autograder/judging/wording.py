@@ -49,7 +49,8 @@ def explain(marks: Marks, out_of: float, result: FinalResult | None) -> Iterator
 def cases(marks: Marks, out_of: float) -> Iterator[Part]:
     """What each failed case cost. Cases that failed in the same way share one explanation."""
     failed = [verdict for verdict in marks.verdicts if verdict.problem]
-    if all(verdict.cause in ("unfinished", "off limits") for verdict in marks.verdicts):
+    whole = {(verdict.problem, verdict.cause) for verdict in marks.verdicts}
+    if len(whole) == 1 and marks.verdicts[0].cause in ("unfinished", "off limits"):
         yield Part("lost", f"✗ {failed[0].problem}")
         return
     per_weight = out_of / sum(verdict.weight for verdict in marks.verdicts)
@@ -58,7 +59,7 @@ def cases(marks: Marks, out_of: float) -> Iterator[Part]:
         for verdict in (verdict for verdict in failed if verdict.problem == problem):
             cost = round(verdict.weight * per_weight, 2)
             yield Part("text", f"−{cost:g} for {verdict.what}. Why it matters: {verdict.why}")
-    if failed and not marks.example and not (marks.note or len(marks.verdicts) == 1):
+    if marks.only_hidden:
         yield Part(
             "text",
             "Your answer passes the visible checks. To find the fault, make a small input of the "

@@ -3,85 +3,141 @@
 import __future__
 
 import contextlib
+import importlib
 import linecache
-import re
+import shlex
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
+from pathlib import Path
 from typing import Any
-from unittest.mock import MagicMock
 
 import torch
+
+from autograder.sandbox.statements import Statement
+
+Namespace = dict[str, Any]
 
 
 @dataclass(frozen=True)
 class Sources:
     """Statements in running order, by the name that they lead up to."""
 
-    answers: dict[str, list[str]]
-    given: dict[str, list[str]]  # the untouched notebook's definitions and constants
+    answers: dict[str, list[Statement]]
+    given: dict[str, list[Statement]]  # the untouched notebook's definitions and constants
     stand_ins: dict[str, str] = field(default_factory=dict)  # what replaces a wrong answer
 
 
-def run_statements(statements: list[str], namespace: dict[str, Any], forgiving: bool) -> None:
-    for source in statements:
-        name = f"<notebook {len(linecache.cache)}>"
-        linecache.cache[name] = (len(source), None, source.splitlines(keepends=True), name)
-        # A failed `import google.colab` or scratch line matters only if an answer then misses it.
-        with contextlib.suppress(Exception) if forgiving else contextlib.nullcontext():
-            exec(compile(source, name, "exec", __future__.annotations.compiler_flag), namespace)
+class Shell:
+    """Stands in for IPython. Magics that define something work, and all the rest do nothing."""
+
+    def __init__(self, namespace: Namespace):
+        self.namespace = namespace
+
+    def write_file(self, options: str, text: str) -> None:
+        *flags, name = shlex.split(options)
+        Path(name).parent.mkdir(parents=True, exist_ok=True)
+        with open(name, "a" if flags else "w") as file:
+            file.write(text)
+        importlib.invalidate_caches()
+
+    def run_line_magic(self, name: str, options: str) -> None:
+        if name == "run":
+            path = shlex.split(options)[-1]
+            exec(compile(Path(path).read_text(), path, "exec"), self.namespace)
+
+    def __getattr__(self, name: str) -> Callable[..., None]:
+        return lambda *arguments, **options: None
+
+
+def new_namespace() -> Namespace:
+    namespace: Namespace = {"__name__": "__main__"}
+    shell = Shell(namespace)
+    for name, function in {"get_ipython": lambda: shell, "display": shell.display}.items():
+        function.__module__ = "IPython"  # as the check of an answer's libraries expects
+        namespace[name] = function
+    return namespace
+
+
+def run_statement(statement: Statement, namespace: Namespace) -> None:
+    text = statement.source if statement.kind == "file" else statement.text
+    text = "\n" * (statement.line - 1) + text  # so that a traceback has the cell's line numbers
+    name = f"<cell {statement.cell} #{hash(statement.source) % 10**6}>"
+    linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
+    exec(compile(text, name, "exec", __future__.annotations.compiler_flag), namespace)
+
+
+def replay(statements: Sequence[Statement], replaced: Namespace | None = None) -> Namespace:
+    """Run a student's statements in a new namespace. One that fails does not stop the others."""
+    namespace = new_namespace()
+    for statement in statements:
+        # Before each statement, since it may keep a reference, as a default argument does.
+        namespace.update(replaced or {})
+        with contextlib.suppress(BaseException):
+            run_statement(statement, namespace)
+    namespace.update(replaced or {})
+    return namespace
 
 
 class Code:
     """`code.iou` is the student's `iou`; `code.helper` is the given `helper`, which calls it.
 
     Each name is run when it is first asked for, so a fault costs only the tests that need it.
+    `watch(name, function)` may wrap each answer.
     """
 
-    def __init__(self, sources: Sources):
-        self._sources = sources
-        self._given: dict[str, Any] = {"__name__": "__main__"}
+    def __init__(self, sources: Sources, watch: Callable[[str, Any], Any] = lambda _, f: f):
+        self._sources, self._watch = sources, watch
+        self._given = new_namespace()
+        self._done: set[Statement] = set()
 
     def __getattr__(self, name: str) -> Any:
         if name in self._sources.answers:
             value = self._answer(name)
         elif name in self._sources.given:
-            statements = self._sources.given[name]
-            run_statements(statements, self._given, forgiving=False)
-            for answer in self._sources.answers:
-                if any(re.search(rf"\b{answer}\b", source) for source in statements):
+            for statement in self._sources.given[name]:
+                for answer in self._sources.answers.keys() & statement.uses:
                     self._given[answer] = getattr(self, answer)
+                if statement not in self._done:
+                    run_statement(statement, self._given)
+                    self._done.add(statement)
             value = self._given[name]
         else:
             raise AttributeError(f"the notebook defines no {name}")
         setattr(self, name, value)
         return value
 
+    def namespace_of(self, name: str) -> Namespace:
+        """Each answer gets its own, as the notebook stood when that answer was checked."""
+        stand_ins = new_namespace()
+        for source in self._sources.stand_ins.values():
+            exec(source, stand_ins)
+        replaced = {wrong: stand_ins[wrong] for wrong in self._sources.stand_ins}
+        return replay(self._sources.answers[name], replaced)
+
     def _answer(self, name: str) -> Any:
-        # Each answer gets a namespace of its own, so one's helpers cannot upset another's.
-        namespace: dict[str, Any] = {"__name__": "__main__"}
-        namespace.update(get_ipython=MagicMock(), display=MagicMock())
-        stand_ins: dict[str, Any] = {"__name__": "__main__"}
-        run_statements(list(self._sources.stand_ins.values()), stand_ins, forgiving=False)
-        for statement in ["pass", *self._sources.answers[name]]:
-            run_statements([statement], namespace, forgiving=True)
-            # After each statement, since the next may keep a reference, as a default argument does.
-            namespace.update({wrong: stand_ins[wrong] for wrong in self._sources.stand_ins})
-        if name not in namespace:
-            return unfinished
-        if isinstance(namespace[name], type) and issubclass(namespace[name], torch.nn.Module):
-            original: dict[str, Any] = {"__name__": "__main__"}
-            run_statements(self._sources.given[name], original, forgiving=False)
-            keep_given_init(namespace[name], original[name])
-        return namespace[name]
+        answer = self.namespace_of(name).get(name, unfinished)
+        if is_network(answer):
+            answer.__init__ = self.given_init(name, answer)
+            answer.forward = self._watch(name, answer.forward)
+        return answer if isinstance(answer, type) else self._watch(name, answer)
+
+    def given_init(self, name: str, own: Any) -> Callable[..., None]:
+        init = with_given_parts(own.__init__, replay(self._sources.given[name])[name])
+        init.__module__ = own.__module__
+        return init
+
+
+def is_network(answer: Any) -> bool:
+    return isinstance(answer, type) and issubclass(answer, torch.nn.Module)
 
 
 def unfinished(*arguments: Any, **options: Any) -> None:
     raise NotImplementedError
 
 
-def keep_given_init(cls: Any, given: type) -> None:
+def with_given_parts(own_init: Callable[..., None], given: type) -> Callable[..., None]:
     """Whatever the given `__init__` sets is as given. What the student's adds, such as a
     `self.sigmoid`, stays too."""
-    own_init = cls.__init__
 
     def __init__(self: torch.nn.Module, *arguments: Any, **options: Any) -> None:
         torch.nn.Module.__init__(self)
@@ -97,16 +153,10 @@ def keep_given_init(cls: Any, given: type) -> None:
         for key, buffer in original.named_buffers(recurse=False):
             self._buffers[key] = buffer
 
-    cls.__init__ = __init__
+    return __init__
 
 
-def attempt(sources: Sources, probe: Any, trials: list[tuple]) -> list[Any]:
-    """Call `probe(code, *trial)` for each trial. A name stands for a plain call of that answer."""
-    code = Code(sources)
-    results = []
-    for trial in trials:
-        torch.manual_seed(0)
-        results.append(
-            getattr(code, probe)(*trial) if isinstance(probe, str) else probe(code, *trial)
-        )
-    return results
+def try_probe(code: Code, probe: Any, trial: tuple) -> Any:
+    """Call `probe(code, *trial)`. A name stands for a plain call of that answer."""
+    torch.manual_seed(0)
+    return getattr(code, probe)(*trial) if isinstance(probe, str) else probe(code, *trial)

@@ -27,6 +27,7 @@ SYSTEM_CALLS = """
     futex set_robust_list rseq sched_yield sched_getaffinity getcpu exit exit_group restart_syscall
     rt_sigaction rt_sigprocmask rt_sigreturn sigaltstack poll ppoll select pselect6 pause
     clock_gettime clock_getres clock_nanosleep nanosleep gettimeofday time times getrusage
+    setitimer
     getpid getppid gettid getuid geteuid getgid getegid getrandom getrlimit uname sysinfo
 """
 

@@ -1,15 +1,14 @@
 """Modules that import without complaint, so that only using them has any effect."""
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from importlib.abc import Loader, MetaPathFinder
 from importlib.machinery import ModuleSpec
 from types import ModuleType
 from typing import Any
 
-
-class OffLimits(BaseException):
-    """An answer handed its work to a library. An `except Exception` does not hide that."""
+from detlab.checks.rules import OffLimits
 
 
 class Placeholder(ModuleType):
@@ -24,7 +23,7 @@ class Placeholder(ModuleType):
 
     def __call__(self, *arguments: Any, **options: Any) -> None:
         if not self.__name__.startswith("google"):
-            raise OffLimits
+            raise OffLimits(self.__name__.partition(".")[0])
 
 
 class Finder(MetaPathFinder, Loader):
@@ -44,3 +43,13 @@ class Finder(MetaPathFinder, Loader):
 
 def install(off_limits: Sequence[str]) -> None:
     sys.meta_path.insert(0, Finder(["google", *off_limits]))
+
+
+@contextmanager
+def refusing(packages: Sequence[str]) -> Iterator[None]:
+    """Importing one of these fails here, so nothing that needs one stays loaded."""
+    absent = [name for name in packages if name not in sys.modules]
+    sys.modules.update(dict.fromkeys(absent))  # type: ignore[arg-type]
+    yield
+    for name in absent:
+        del sys.modules[name]

@@ -1,103 +1,140 @@
-"""Cut a notebook's code into top-level statements, noting the names that each binds and uses.
+"""Cut a cell into top-level statements, noting the names that each binds and uses.
 
-Nothing here runs the code.
+Nothing here runs the code. Students' cells are cut in the sandbox all the same, for its time limit.
 """
 
 import ast
 import re
 import symtable
 import warnings
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
-from typing import Literal
 
-from IPython.core.inputtransformer2 import TransformerManager
-
-MAX_CELL = 200_000  # characters
-UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError)
+UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError, RuntimeError)
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+ANY_NAME = "*"  # what `import *` binds, or a file that the notebook writes or runs
 # Magics that only time or silence the Python that follows them.
 WRAPPING_MAGIC = re.compile(r"\A\s*%%(?:time|timeit|capture|prun)\b.*|^([ \t]*)%time +", re.M)
+WRITES_FILE = re.compile(r"\s*%%(?:write)?file +(.*)\n")
 NEW_STATEMENT = re.compile(r"^(?=[\w@!%])(?!else\b|elif\b|except\b|finally\b)", re.M)
-PRINTS_F_STRING = re.compile(r"""^(\s*)print\(.*\bf["'].*\)\s*(#.*)?$""")
 
 
 @dataclass(frozen=True)
 class Statement:
-    cell: int
+    cell: int  # counted from 1
     line: int
-    source: str  # normalised: no comments, one layout
-    kind: Literal["definition", "import", "assignment", "change"]  # a change: x.y = 1, x.add(1)
-    binds: frozenset[str]
-    uses: frozenset[str]
+    # "definition", "stub", "import", "assignment", "change" (x.y = 1), "action" (it binds nothing),
+    # "file" (%%writefile), or "invalid"
+    kind: str
+    text: str  # as it was written
+    source: str  # with no comments, in one layout. For an invalid one, what is wrong with it.
+    binds: tuple[str, ...] = ()
+    uses: tuple[str, ...] = ()
 
 
-def compiles(source: str) -> bool:
+def needed_for(names: Iterable[str], statements: Sequence[Statement]) -> list[Statement]:
+    """The statements that bind these names, those that bind what they use, and so on."""
+    binders: dict[str, list[Statement]] = {}
+    for statement in statements:
+        for name in statement.binds:
+            binders.setdefault(name, []).append(statement)
+    found, waiting = set(), [*names, ANY_NAME]
+    while waiting:
+        for statement in binders.pop(waiting.pop(), []):
+            found.add(statement)
+            waiting += statement.uses
+    return [statement for statement in statements if statement in found]
+
+
+def names_in(text: str) -> tuple[str, ...]:
+    """What code that cannot be parsed seems to bind."""
+    found = re.findall(r"^[ \t]*(?:def|class|type) +(\w+)|^(\w+) *=", text, re.M)
+    return tuple(defined or assigned for defined, assigned in found)
+
+
+def as_python(cell: str) -> str:
+    """The cell with IPython's own syntax turned into calls, as IPython does it."""
     try:
-        compile(source, "<cell>", "exec", dont_inherit=True)
-    except UNPARSABLE:
-        return False
-    return True
-
-
-def parse(source: str) -> list[ast.stmt]:
-    """A cell's statements, with IPython's own syntax turned into Python."""
-    try:
-        return ast.parse(source).body
+        ast.parse(cell)
     except SyntaxError:
-        source = WRAPPING_MAGIC.sub(lambda found: found[1] or "", source)
-        lines = TransformerManager().transform_cell(source).split("\n")
-    for _ in range(20):
-        try:
-            return ast.parse("\n".join(lines)).body
-        except SyntaxError as error:
-            # Colab's Python allows f-strings that an older one rejects. A print costs nothing.
-            at = min(error.lineno or 1, len(lines)) - 1
-            if not (found := PRINTS_F_STRING.match(lines[at])):
-                raise
-            lines[at] = f"{found[1]}pass"
-    return ast.parse("\n".join(lines)).body
+        from IPython.core.inputtransformer2 import TransformerManager
+
+        cell = WRAPPING_MAGIC.sub(lambda found: found[1] or "", cell)
+        return TransformerManager().transform_cell(cell)
+    return cell
 
 
-def statements_of(source: str, cell: int) -> tuple[list[Statement], list[str]]:
-    """The statements of one cell, and the pieces of it that are not valid Python."""
-    if len(source) > MAX_CELL:
-        return [], [source]
+def statements_of(source: str, cell: int) -> list[Statement]:
+    if found := WRITES_FILE.match(source):
+        body = source[found.end() :]
+        call = f"get_ipython().write_file({found[1]!r}, {body!r})"
+        return [Statement(cell, 1, "file", f"# {found[1]}\n{body}", call, (ANY_NAME,))]
     with warnings.catch_warnings(action="ignore"):
         try:
-            return list(_described(parse(source), cell, 0)), []
-        except (*UNPARSABLE, RuntimeError):
-            if source.lstrip().startswith("%%"):
-                source = source.lstrip().partition("\n")[2]
+            return list(_described(as_python(source), cell, 0))
+        except UNPARSABLE:
+            pass
         # One bad line should not take the good definitions around it down too.
-        statements, broken, line = [], [], 0
+        statements, line = [], 0
         for piece in NEW_STATEMENT.split(source):
             try:
-                statements += list(_described(parse(piece), cell, line))
-            except (*UNPARSABLE, RuntimeError):
-                broken.append(piece)
+                statements += list(_described(as_python(piece), cell, line))
+            except UNPARSABLE as error:
+                problem = _problem(error, piece, line)
+                statements.append(
+                    Statement(cell, line + 1, "invalid", piece, problem, names_in(piece))
+                )
             line += piece.count("\n")
-    return statements, broken
+    return statements
 
 
-def _described(nodes: list[ast.stmt], cell: int, first_line: int) -> Iterator[Statement]:
+def _problem(error: Exception, piece: str, lines_above: int) -> str:
+    lines = piece.rstrip().split("\n")
+    at = min(getattr(error, "lineno", None) or 1, len(lines))
+    message = getattr(error, "msg", error)
+    return f"line {lines_above + at}, `{lines[at - 1].strip():.200}`: {message!s:.200}"
+
+
+def _described(python: str, cell: int, lines_above: int) -> Iterator[Statement]:
+    lines, nodes = python.split("\n"), ast.parse(python).body
+    shared = {b.lineno for a, b in zip(nodes, nodes[1:], strict=False) if a.end_lineno == b.lineno}
     for node in nodes:
+        first = min(part.lineno for part in [node, *getattr(node, "decorator_list", [])])
         for part in _one_import_each(node):
             source = ast.unparse(part)
-            compile(source, "<cell>", "exec", dont_inherit=True)
-            table = symtable.symtable(source, "<cell>", "exec")
-            binds = {s.get_name() for s in table.get_symbols() if s.is_local()}
-            if isinstance(part, ast.ImportFrom) and part.names[0].name == "*":
-                binds = {"*"}
-            kind: Literal["definition", "import", "assignment", "change"] = "assignment"
-            if isinstance(part, DEFINITIONS):
-                kind, binds = "definition", {part.name}
-            elif isinstance(part, ast.Import | ast.ImportFrom):
-                kind = "import"
-            elif changed := set(_changed_names(part)):
-                kind, binds = "assignment" if binds else "change", binds | changed
-            uses = frozenset(_global_names(table))
-            yield Statement(cell, first_line + node.lineno, source, kind, frozenset(binds), uses)
+            alone = part is node and not shared & {node.lineno, node.end_lineno}
+            text = "\n".join(lines[first - 1 : node.end_lineno]) if alone else source
+            compile("\n" * (first - 1) + text, "<cell>", "exec", dont_inherit=True)
+            # Annotations are never evaluated here, so they use no name.
+            table = symtable.symtable(f"from __future__ import annotations\n{source}", "", "exec")
+            kind, binds = _kind_and_names(part, source, table)
+            uses = tuple(sorted(set(_global_names(table))))
+            yield Statement(
+                cell, lines_above + first, kind, text, source, tuple(sorted(binds)), uses
+            )
+
+
+def _kind_and_names(
+    node: ast.stmt, source: str, table: symtable.SymbolTable
+) -> tuple[str, set[str]]:
+    binds = {s.get_name() for s in table.get_symbols() if s.is_local()} - {"annotations"}
+    if isinstance(node, DEFINITIONS):
+        return "stub" if any(map(_is_stub, ast.walk(node))) else "definition", {node.name}
+    if isinstance(node, ast.Import | ast.ImportFrom):
+        return "import", binds or {ANY_NAME}
+    if source.startswith("get_ipython().run_line_magic('run',"):
+        return "import", {ANY_NAME}
+    changed = set(_changed_names(node))
+    return "assignment" if binds else "change" if changed else "action", binds | changed
+
+
+def _is_stub(node: ast.AST) -> bool:
+    """A function that returns nothing, and ends as it was handed out."""
+    return (
+        isinstance(node, ast.FunctionDef)
+        and ast.unparse(node.body[-1]).startswith("raise NotImplementedError")
+        and not any(isinstance(part, ast.Return) for part in ast.walk(node))
+    )
 
 
 def _one_import_each(node: ast.stmt) -> list[ast.stmt]:
@@ -113,7 +150,7 @@ def _changed_names(node: ast.stmt) -> Iterator[str]:
     """The x of `x.y = ...`, `x[i] = ...` and `x.append(...)`."""
     for part in ast.walk(node):
         stored = isinstance(getattr(part, "ctx", None), ast.Store)
-        filled = getattr(part, "attr", "") in ("append", "extend", "update", "add", "insert")
+        filled = getattr(part, "attr", "") in ("append", "extend", "update", "insert")
         if isinstance(part, ast.Attribute | ast.Subscript) and (stored or filled):
             while isinstance(part, ast.Attribute | ast.Subscript):
                 part = part.value

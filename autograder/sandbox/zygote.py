@@ -1,45 +1,49 @@
-"""The process that imports torch once, then forks a confined child for each test.
+"""The process that imports torch once, then forks a confined child whenever the grader asks.
 
 It starts with an empty environment, and never runs or even reads student code itself, so a child
-inherits no secret and nothing of another student's. It talks to client.py in lines of JSON.
+inherits no secret and nothing of another student's. Each child gets its own socket to the grader.
 """
 
 import contextlib
+import errno
 import gc
 import importlib
 import json
 import os
+import pickle
 import resource
-import select
 import shutil
 import signal
+import site
+import socket
 import sys
 import tempfile
 import traceback
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any, BinaryIO, NoReturn
 
 import psutil
 import torch
 
-from autograder.sandbox import confine, placeholders, wire
-from autograder.sandbox.code import attempt
+from autograder.sandbox import confine, placeholders, wire, workers  # noqa: F401 (loaded once)
+from detlab.checks.rules import OffLimits
+from detlab.files import SetupError
 
-MEMORY = 2**30  # bytes that a test may add to what the zygote has mapped
-MAX_SCRATCH, MAX_FILES = 64 * 2**20, 500
-TICK = 0.1  # seconds between looks at a child
+MEMORY = 2**30  # bytes that a child may add to what the zygote and its first inputs take
 
 
 class Zygote:
     def __init__(self, settings: dict[str, Any]):
         self.folder = Path(settings["folder"])
         self.mode, self.off_limits = settings["mode"], settings["off_limits"]
+        self.max_file = settings["max_file"]
         torch.set_num_threads(1)
-        importlib.import_module(settings["probes"])
-        importlib.import_module("autograder.sandbox.probes")
+        site.setquit()  # exit() and quit(), as in a notebook
         torch.optim.AdamW([torch.zeros(1)])  # an optimiser's first use imports a great deal
-        if loaded := sys.modules.keys() & set(self.off_limits):
-            raise RuntimeError(f"probes.py may import {loaded.pop()} only inside a function")
+        with placeholders.refusing(self.off_limits):
+            for module in settings["preload"]:
+                with contextlib.suppress(ImportError):  # then each child imports it for itself
+                    importlib.import_module(module)
 
         self.filter = None if self.mode == "none" else confine.system_call_filter()
         paths, hidden = list(map(Path, settings["readable"])), set(map(Path, settings["hidden"]))
@@ -51,62 +55,64 @@ class Zygote:
             False: list(confine.readable(paths, hidden | set(filter(Path.exists, libraries)))),
         }
 
-    def serve(self) -> None:
+    def serve(self, grader: socket.socket) -> None:
+        """One child at a time: the grader sends a socket for it, and later a byte to end it."""
         gc.freeze()  # a collection in a child would copy every page that holds one of our objects
-        print(json.dumps("ready"), flush=True)
-        for line in sys.stdin:
-            print(json.dumps(self.run(**json.loads(line))), flush=True)
+        while True:
+            libraries, channels, _, _ = socket.recv_fds(grader, 1, 1)
+            if not channels:
+                return
+            with tempfile.TemporaryDirectory(
+                dir=self.folder, ignore_cleanup_errors=True
+            ) as scratch:
+                if (pid := os.fork()) == 0:
+                    self.child(Path(scratch), libraries == b"1", channels[0])
+                os.close(channels[0])
+                try:
+                    os.setpgid(pid, pid)
+                    grader.sendall(json.dumps([pid, scratch]).encode() + b"\n")
+                    grader.recv(1)
+                finally:
+                    with contextlib.suppress(ProcessLookupError, PermissionError):
+                        os.killpg(pid, signal.SIGKILL)
+                    status = os.waitstatus_to_exitcode(os.waitpid(pid, 0)[1])
+            grader.sendall(b"%d\n" % status)
 
-    def run(self, seconds: float, libraries: bool) -> str:
-        with tempfile.TemporaryDirectory(dir=self.folder, ignore_cleanup_errors=True) as scratch:
-            listen, tell = os.pipe()
-            if (pid := os.fork()) == 0:
-                self.child(Path(scratch), libraries, tell)
-            os.close(tell)
-            try:
-                os.setpgid(pid, pid)
-                # Only trusted code has run when this arrives, so anything else is our own fault.
-                started = os.read(listen, 2**16).decode()
-                outcome = supervise(pid, seconds, scratch, listen) if started == "!" else ""
-            finally:
-                os.close(listen)
-                with contextlib.suppress(ProcessLookupError, PermissionError):
-                    os.killpg(pid, signal.SIGKILL)
-                with contextlib.suppress(ChildProcessError):
-                    os.waitpid(pid, 0)
-        if outcome == "killed" and self.filter:  # the child cannot send signals, even to itself
-            return "fault: something else killed the test, perhaps for lack of memory"
-        return outcome or f"fault: the test could not be confined: {started}"
-
-    def child(self, scratch: Path, libraries: bool, tell: int) -> NoReturn:
+    def child(self, scratch: Path, libraries: bool, channel: int) -> NoReturn:
         try:
+            requests, replies = open(channel, "rb"), open(os.dup(channel), "wb")  # noqa: SIM115
             try:
-                request = torch.load(self.folder / "request", mmap=True, weights_only=False)
-                reply = open(self.folder / "reply", "wb")  # noqa: SIM115
+                placeholders.install([] if libraries else self.off_limits)
+                kind, arguments = pickle.load(requests)  # a pickle only ever goes in
                 self.confine(scratch, libraries)
             except BaseException:
-                os.write(tell, traceback.format_exc().encode())
+                reply(replies, {"fault": traceback.format_exc()})
                 raise
-            os.write(tell, b"!")
-            try:
-                result = wire.encode({"results": attempt(*request)})
-            except BaseException as error:
-                result = wire.encode({"error": cause(error)})
-            reply.write(result)
-            reply.flush()
+            reply(replies, {})  # the last reply that no student code can have forged
+            worker = None
+            while True:
+                try:
+                    if worker is None:
+                        worker, result = kind(*arguments), None
+                    else:
+                        method, arguments = pickle.load(requests)
+                        result = getattr(worker, method)(*arguments)
+                    reply(replies, {"result": result})
+                except BaseException as error:
+                    reply(replies, describe(error))
         finally:
             os._exit(0)
 
     def confine(self, scratch: Path, libraries: bool) -> None:
         nothing = os.open(os.devnull, os.O_RDWR)
-        for stream in 0, 1, 2:  # output costs nothing, and goes nowhere
+        for stream in 0, 1, 2:  # output goes nowhere, and the zygote's own socket is closed
             os.dup2(nothing, stream)
         os.chdir(scratch)
+        sys.path.append(str(scratch))  # for the files that a notebook writes
         os.environ.update(dict.fromkeys(["HOME", "TMPDIR", "MPLCONFIGDIR"], str(scratch)))
         tempfile.tempdir = str(scratch)
-        placeholders.install([] if libraries else self.off_limits)
 
-        limits = {resource.RLIMIT_FSIZE: wire.MAX_BYTES, resource.RLIMIT_NOFILE: 64}
+        limits = {resource.RLIMIT_FSIZE: self.max_file, resource.RLIMIT_NOFILE: 64}
         limits[resource.RLIMIT_CORE] = 0
         if sys.platform == "linux":  # macOS does not enforce it
             limits[resource.RLIMIT_AS] = psutil.Process().memory_info().vms + MEMORY
@@ -124,60 +130,46 @@ class Zygote:
             self.filter.load()
 
 
+def reply(channel: BinaryIO, message: dict[str, Any]) -> None:
+    data = wire.encode(message)
+    channel.write(len(data).to_bytes(8, "little"))
+    channel.write(data)
+    channel.flush()
+
+
+def describe(error: BaseException) -> dict[str, str]:
+    report = traceback.TracebackException.from_exception(error)
+    report.stack[:] = [frame for frame in report.stack if "/sandbox/" not in frame.filename]
+    text = "".join(report.format())[-4000:]
+    return {"error": cause(error), "traceback": text, "answer": getattr(error, "answer", "")}
+
+
 def cause(error: BaseException) -> str:
+    """Told from where the error arose and its class, not from words that anyone might raise."""
+    frames = [frame for frame, _ in traceback.walk_tb(error.__traceback__)]
     text = str(error)
-    if isinstance(error, MemoryError) or "can't allocate memory" in text:
+    if isinstance(error, MemoryError) or "DefaultCPUAllocator: can't allocate" in text:
         return "memory"
-    if "CUDA" in text or "NVIDIA" in text:
+    if str(frames[-1].f_globals.get("__name__")).startswith("torch.cuda"):
         return "device"
     if isinstance(error, NotImplementedError) and not text:
         return "unfinished"
-    if "_OpNamespace' 'torchvision" in text or isinstance(error, placeholders.OffLimits):
+    if "_OpNamespace' 'torchvision" in text or isinstance(error, OffLimits):
         return "off limits"
-    return type(error).__name__
-
-
-def supervise(pid: int, seconds: float, scratch: str, listen: int) -> str:
-    """Wait for the child. Its clock counts computing and sleeping, but not queueing for a core, so
-    a busy machine fails nobody."""
-    child, asleep, watched = psutil.Process(pid), 0.0, [sys.stdin.fileno(), listen]
-    start = sum(child.cpu_times()[:2])
-    while True:
-        ready = select.select(watched, [], [], TICK if listen in watched else 0.005)[0]
-        if sys.stdin.fileno() in ready:  # the grader has gone
-            raise SystemExit
-        if ready:  # the pipe closes as the child exits
-            watched.remove(listen)
-        done, status = os.waitpid(pid, os.WNOHANG)
-        if done:
-            return "killed" if os.waitstatus_to_exitcode(status) == -signal.SIGKILL else "done"
-        with contextlib.suppress(psutil.NoSuchProcess):
-            if child.status() not in (psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP):
-                asleep += TICK if listen in watched else 0.005
-            if sum(child.cpu_times()[:2]) - start + asleep > seconds:
-                return "time"
-        if overfull(scratch):
-            return "files"
-
-
-def overfull(scratch: str) -> bool:
-    size, count = 0, 0
-    hidden: list[OSError] = []
-    for folder, subfolders, files in os.walk(scratch, onerror=hidden.append):
-        count += len(subfolders) + len(files)
-        if count > MAX_FILES:
-            return True
-        for file in files:
-            with contextlib.suppress(OSError):
-                size += os.lstat(os.path.join(folder, file)).st_size
-    return size > MAX_SCRATCH or any(isinstance(error, PermissionError) for error in hidden)
+    if isinstance(error, OSError) and error.errno == errno.EFBIG:
+        return "files"
+    if isinstance(error, SetupError):
+        return "SetupError"
+    return "exit" if isinstance(error, SystemExit) else type(error).__name__
 
 
 if __name__ == "__main__":
-    settings = json.loads(sys.stdin.readline())
+    settings = json.loads(Path("settings.json").read_text())
     try:
-        with contextlib.suppress(BrokenPipeError, SystemExit):  # the grader was killed
-            Zygote(settings).serve()
+        with contextlib.suppress(ConnectionError):  # the grader was killed
+            Zygote(settings).serve(socket.socket(fileno=0))
+    except Exception:
+        traceback.print_exc()
     finally:
         shutil.rmtree(settings["folder"], ignore_errors=True)
     os._exit(0)  # sooner than torch can shut down

@@ -7,8 +7,9 @@ import torch
 from torch import Tensor
 
 from autograder.assignments.classical import probes
-from autograder.cases import Cases, Student, as_detections, expect, shuffled
-from autograder.sandbox.probes import inputs_unchanged, without_loops
+from autograder.assignments.detection import as_detections
+from autograder.cases import Cases, Student, expect, shuffled
+from autograder.sandbox.probes import without_loops
 from detlab.classical.photos import LONGEST_SIDE, one_class, target_class, with_and_without
 from detlab.classical.templates import edge_filters
 from detlab.voc import Split, load_split
@@ -109,9 +110,7 @@ def hog_without_loops(student: Student) -> None:
     expect([loops, list(getattr(features, "shape", ()))], [False, [30, 18, 30, 30]])
 
 
-@case("hog", "leaving the inputs as they were", UNCHANGED)
-def hog_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("hog", *framed(8, 8, 4, 4)), tolerance=0.05)
+case.inputs_unchanged("hog", UNCHANGED)
 
 
 # svm
@@ -148,9 +147,7 @@ def svm_gradients(student: Student) -> None:
     student.compare(probes.svm_gradients, examples(C=0.5))
 
 
-@case("svm", "leaving the inputs as they were", UNCHANGED)
-def svm_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("svm_loss", *examples()))
+case.inputs_unchanged("svm", UNCHANGED)
 
 
 # mining
@@ -197,9 +194,7 @@ def index_type(student: Student) -> None:
     student.compare("hard_negatives", scored(1, max_iou=1), scored(0), scored(3, low=-9))
 
 
-@case("mining", "leaving the inputs as they were", UNCHANGED)
-def mining_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("hard_negatives", *scored()))
+case.inputs_unchanged("mining", UNCHANGED)
 
 
 # cascade
@@ -247,9 +242,7 @@ def at_threshold(student: Student) -> None:
     compare_cascade(student, ["indices", "scores"], (boxes, [-30.0]))
 
 
-@case("cascade", "leaving the inputs as they were", UNCHANGED)
-def cascade_inputs(student: Student) -> None:
-    compare_cascade(student, ["scores", "unchanged"], (windows(), [-25.0]))
+case.inputs_unchanged("cascade", UNCHANGED)
 
 
 # map

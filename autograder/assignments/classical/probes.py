@@ -39,10 +39,8 @@ def staged(code: Code, boxes: Tensor, thresholds: list[float]) -> dict[str, Any]
         return score
 
     stages = [stage(s) for s in range(len(thresholds))]
-    result, unchanged = watching.with_inputs_checked(
-        lambda windows, bars: code.cascade(windows, stages, bars), boxes, thresholds
-    )
-    return {"indices": result[0], "scores": result[1], "calls": calls, "unchanged": unchanged}
+    result = code.cascade(boxes, stages, thresholds)
+    return {"indices": result[0], "scores": result[1], "calls": calls}
 
 
 def staged_parts(code: Code, parts: list[str], *arguments: Any) -> Any:

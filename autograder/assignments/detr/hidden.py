@@ -7,8 +7,8 @@ from torch import Tensor
 
 from autograder.assignments.detr import probes
 from autograder.cases import Cases, Student, shuffled
-from autograder.sandbox.probes import inputs_unchanged, without_loops
-from detlab.backbone import Backbone
+from autograder.sandbox.probes import without_loops
+from detlab.backbone import ps7_backbone
 from detlab.detr.detector import grid_boxes, pairwise_giou
 from detlab.features import features_of
 from detlab.training import padded
@@ -72,9 +72,7 @@ def attention_gradients(student: Student) -> None:
     student.compare(probes.attention_gradients, tokens(2), tolerance=1e-3)
 
 
-@case("attention", "leaving the inputs as they were", UNCHANGED)
-def attention_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("attend", *tokens(bias=1)))
+case.inputs_unchanged("attention", UNCHANGED)
 
 
 # prior
@@ -104,9 +102,7 @@ def prior_loops(student: Student) -> None:
     student.compare(without_loops, ("spatial_prior", few, many))
 
 
-@case("prior", "leaving the inputs as they were", UNCHANGED)
-def prior_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("spatial_prior", boxes(4), torch.rand(4, 2)))
+case.inputs_unchanged("prior", UNCHANGED)
 
 
 # cost
@@ -149,9 +145,7 @@ def cost_loops(student: Student) -> None:
     student.compare(without_loops, ("matching_cost", few, many))
 
 
-@case("cost", "leaving the inputs as they were", UNCHANGED)
-def cost_inputs(student: Student) -> None:
-    student.compare(probes.cost_inputs, scene(), scene((1, 3)))
+case.inputs_unchanged("cost", UNCHANGED)
 
 
 # matching
@@ -198,9 +192,7 @@ def matching_type(student: Student) -> None:
     student.compare("hungarian_match", costs((1, 1), M=1), costs((1,), Q=1, M=1))
 
 
-@case("matching", "leaving the inputs as they were", UNCHANGED)
-def matching_inputs(student: Student) -> None:
-    student.compare(probes.matching_inputs, costs((1, 1), M=1), costs((1, 0), M=1))
+case.inputs_unchanged("matching", UNCHANGED)
 
 
 # loss
@@ -254,9 +246,7 @@ def large_logits(student: Student) -> None:
     student.compare("set_loss", ((logits * 30).clamp(-100, 100), *rest))
 
 
-@case("loss", "leaving the inputs as they were", UNCHANGED)
-def loss_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("set_loss", *matched((2, 3), spread=1)))
+case.inputs_unchanged("loss", UNCHANGED)
 
 
 # map
@@ -265,7 +255,7 @@ def loss_inputs(student: Student) -> None:
 @functools.cache
 def prepare() -> tuple[tuple, Tensor, Split]:
     """What `train_detr` takes, and the features and labels of `val` in another order."""
-    backbone = Backbone(size=224, strides=(16, 32), stacked=True)
+    backbone = ps7_backbone()
     train, val = map(load_split, ["train", "val"])
     (features,), (val_features,) = (features_of(split, backbone) for split in (train, val))
     corners, true_labels = padded(train.objects.scaled(1 / train.sizes), len(train))
@@ -282,9 +272,4 @@ def prepare() -> tuple[tuple, Tensor, Split]:
 )
 def trained(student: Student) -> None:
     train, features, val = prepare()
-
-    def attempt(quick: bool) -> None:
-        trial = train, features, val.sizes, quick
-        student.score(student.run(probes.train_and_detect, trial)[0], val)
-
-    student.reach_pass_mark(*(functools.partial(attempt, quick) for quick in (True, False)))
+    student.train_and_score(probes.train_and_detect, train, features, val.sizes, on=val)

@@ -3,7 +3,6 @@
 from dataclasses import replace
 from typing import Any
 
-import scipy.optimize  # noqa: F401 (loaded once here, not again for each test)
 from torch import Tensor
 
 from autograder.sandbox.code import Code
@@ -27,14 +26,6 @@ def real_costs(code: Code, *arguments: Tensor) -> Any:
 def pairs(code: Code, cost: Tensor, labels: Tensor) -> Any:
     """As lists, so that a wrong dtype is charged in its own case only."""
     return code.hungarian_match(cost, labels).tolist()
-
-
-def matching_inputs(code: Code, cost: Tensor, labels: Tensor) -> Any:
-    return watching.with_inputs_checked(lambda *x: pairs(code, *x), cost, labels)
-
-
-def cost_inputs(code: Code, *arguments: Tensor) -> Any:
-    return watching.with_inputs_checked(lambda *x: real_costs(code, *x), *arguments)
 
 
 def loss_gradient(code: Code, name: str, *arguments: Tensor) -> Any:

@@ -9,10 +9,10 @@ import hashlib
 import torch
 from torch import Tensor
 
+from autograder.assignments.detection import as_detections
 from autograder.assignments.evaluation import probes
 from autograder.authoring.bundle import bundle
-from autograder.cases import Cases, Student, Wrong, as_detections
-from autograder.sandbox.probes import inputs_unchanged
+from autograder.cases import Cases, Student, Wrong
 from detlab.backbone import ps7_backbone
 from detlab.boxes import Detections
 from detlab.compare import difference
@@ -138,10 +138,13 @@ def matching_nothing(student: Student) -> None:
     compare_matches(student, ORDINARY, unseen, scene([], [], []), neither)
 
 
-@case("matching", "int64 and bool results, and unchanged inputs", UNCHANGED, 2)
+@case("matching", "int64 and bool results", "Later steps index with them.")
 def matching_contract(student: Student) -> None:
     trials = ORDINARY, scene([12]), crowd(shuffled_scores(9))
-    student.compare(inputs_unchanged, *(("match_detections", *trial) for trial in trials))
+    student.compare("match_detections", *trials)
+
+
+case.inputs_unchanged("matching", UNCHANGED)
 
 
 # curve
@@ -179,10 +182,7 @@ def short_curves(student: Student) -> None:
     student.compare("precision_recall", *((falling(len(x)), whole(x), 2) for x in lists))
 
 
-@case("curve", "leaving the inputs as they were", UNCHANGED)
-def curve_inputs(student: Student) -> None:
-    trial = ranking(shuffled_scores(12), lowest=-1)
-    student.compare(inputs_unchanged, ("precision_recall", *trial))
+case.inputs_unchanged("curve", UNCHANGED)
 
 
 # ap
@@ -231,10 +231,7 @@ def empty_curves(student: Student) -> None:
     student.compare("average_precision", *trials, *((*t, reals([0, 0.3])) for t in trials))
 
 
-@case("ap", "leaving the inputs as they were", "The curve is still to be plotted.", 2)
-def ap_inputs(student: Student) -> None:
-    trials = zigzag(), (*zigzag(), reals([0.1, 0.4]))
-    student.compare(inputs_unchanged, *(("average_precision", *trial) for trial in trials))
+case.inputs_unchanged("ap", "The curve is still to be plotted.", 2)
 
 
 # mean
@@ -275,9 +272,7 @@ def mean_levels(student: Student) -> None:
     student.compare("mean_average_precision", (*results([0, 1], [8, 16]), reals([0.1, 0.2, 0.9])))
 
 
-@case("mean", "leaving the inputs as they were", "They are used again to diagnose the errors.")
-def mean_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("mean_average_precision", *results([0, 1], [8, 16], 2)))
+case.inputs_unchanged("mean", "They are used again to diagnose the errors.")
 
 
 # soft_nms
@@ -325,9 +320,7 @@ def few_boxes(student: Student) -> None:
     student.compare("soft_nms", pair(0.3, 0.9, 0.5), cluster(falling(1)), cluster(falling(0)))
 
 
-@case("soft_nms", "leaving the inputs as they were", "Other methods start from the same scores.", 2)
-def soft_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("soft_nms", *pair(0.6, 0.9, 0.5)))
+case.inputs_unchanged("soft_nms", "Other methods start from the same scores.", 2)
 
 
 # map

@@ -6,8 +6,8 @@ import torch
 from torch import Tensor
 
 from autograder.assignments.modern import probes
-from autograder.cases import Cases, Student, shuffled
-from autograder.sandbox.probes import inputs_unchanged, without_loops
+from autograder.cases import Cases, Student, Wrong, expect, shuffled
+from autograder.sandbox.probes import without_loops
 from detlab.backbone import Backbone
 from detlab.features import features_of
 from detlab.modern.data import Batch
@@ -46,9 +46,7 @@ def merge_gradients(student: Student) -> None:
     student.compare(probes.level_gradients, tuple(levels((6, 4), (3, 2))), tolerance=1e-3)
 
 
-@case("merge", "leaving the inputs as they were", UNCHANGED, 2)
-def merge_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("merge_levels", levels((4, 4), (2, 2))))
+case.inputs_unchanged("merge", UNCHANGED, 2)
 
 
 # distances
@@ -73,9 +71,7 @@ def distance_gradients(student: Student) -> None:
     student.compare(probes.distance_gradients, cells())
 
 
-@case("distances", "leaving the inputs as they were", UNCHANGED)
-def distance_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("distances_to_boxes", *cells()))
+case.inputs_unchanged("distances", UNCHANGED)
 
 
 # giou
@@ -115,9 +111,7 @@ def giou_gradients(student: Student) -> None:
     student.compare(probes.box_gradients, (boxes(30, spread=4), boxes(30, spread=4)))
 
 
-@case("giou", "leaving the inputs as they were", UNCHANGED, 2)
-def giou_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("giou_loss", boxes(4), boxes(4)))
+case.inputs_unchanged("giou", UNCHANGED, 2)
 
 
 # assign
@@ -171,15 +165,29 @@ def zeros(student: Student) -> None:
     student.compare("assign", (points, truth, alignment, overlap, k), exactly_k)
 
 
+@case("assign", "equal alignments", "At the start of training, most of them are 0.", 2)
+def ties(student: Student) -> None:
+    """Any `k` of the tied cells will do, so only their number and place are compared."""
+    points, truth, alignment, overlap, _ = scene(large())
+    for tied, k in (0 * alignment, 3), (0 * alignment + 0.5, 1), ((alignment > 0.5).float(), 5):
+        trial = points, truth, tied, overlap, k
+        (got,), (right,) = student.run("assign", trial), student.expected("assign", trial)
+        (inside,) = student.expected("assign", (*trial[:-1], len(points)))
+        if not isinstance(got, Tensor) or (got.shape, got.dtype) != (right.shape, right.dtype):
+            expect(got, right)
+        if ((got >= 0).sum(dim=1) > k).any():
+            raise Wrong("An object picked more than k cells.")
+        expect(got.where(inside >= 0, -1), got)
+        expect(*((x.sort().values, (tied[:, 0] * (x >= 0)).sum(dim=1)) for x in (got, right)))
+
+
 @case("assign", "no Python loop over images, objects or cells", "It runs at every step.", 4)
 def no_loops(student: Student) -> None:
     few, many = scene(large(1, 1), H=2, W=2), scene(large(24, 24))
     student.compare(without_loops, ("assign", few, many))
 
 
-@case("assign", "leaving the inputs as they were", UNCHANGED, 2)
-def assign_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("assign", *scene(large())))
+case.inputs_unchanged("assign", UNCHANGED, 2)
 
 
 # map
@@ -196,9 +204,5 @@ def prepare() -> tuple[tuple, Split, list[Tensor]]:
 @case("map", "training step 5 with your code", "All four must fit.", seconds=300, libraries=True)
 def trained(student: Student) -> None:
     train, val, val_levels = prepare()
-
-    def attempt(quick: bool) -> None:
-        trial = train, len(val.classes), val_levels, val.sizes, quick
-        student.score(student.run(probes.train_and_detect, trial)[0], val)
-
-    student.reach_pass_mark(lambda: attempt(quick=True), lambda: attempt(quick=False))
+    arguments = train, len(val.classes), val_levels, val.sizes
+    student.train_and_score(probes.train_and_detect, *arguments, on=val)

@@ -11,9 +11,9 @@ from torch import Tensor
 from torchvision.ops import box_iou
 
 from autograder.assignments.ps7 import probes
-from autograder.cases import PROBLEMS, Cases, Student, Wrong, expect, shuffled
-from autograder.sandbox.probes import inputs_unchanged, without_loops
-from detlab.backbone import Backbone
+from autograder.cases import Cases, Student, expect, shuffled
+from autograder.sandbox.probes import without_loops
+from detlab.backbone import ps7_backbone
 from detlab.compare import difference, floats
 from detlab.features import features_of
 from detlab.ps7.detector import make_grid
@@ -21,7 +21,7 @@ from detlab.training import padded
 from detlab.voc import Split, load_split
 from ps7_helpers import Matches, match
 
-case = Cases()
+case = Cases(too={"nms": "It kept too {} boxes."})
 
 # What replaces a wrong `iou` when `nms` is tried again. The sandbox has no torchvision, and must
 # not see the solution, so this is a slow form that would not earn full marks itself.
@@ -95,9 +95,7 @@ def prediction_gradients(student: Student) -> None:
     student.compare(probes.prediction_gradients, net(), tolerance=1e-3)
 
 
-@case("prediction", "leaving the input as it was", UNCHANGED)
-def prediction_inputs(student: Student) -> None:
-    student.compare(probes.prediction_inputs, net())
+case.inputs_unchanged("prediction", UNCHANGED)
 
 
 # proposals
@@ -138,9 +136,7 @@ def proposal_gradients(student: Student) -> None:
     student.compare(probes.offset_gradients, cells())
 
 
-@case("proposals", "leaving the inputs as they were", UNCHANGED)
-def proposal_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("generate_proposals", *cells()))
+case.inputs_unchanged("proposals", UNCHANGED)
 
 
 # iou
@@ -198,9 +194,7 @@ def no_loops(student: Student) -> None:
     student.compare(without_loops, trial)
 
 
-@case("iou", "leaving the inputs as they were", UNCHANGED)
-def iou_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("iou", overlapping(4), overlapping(4)))
+case.inputs_unchanged("iou", UNCHANGED)
 
 
 # loss
@@ -250,9 +244,7 @@ def crowded(student: Student) -> None:
     student.compare("total_loss", batch(objects=2, crowded=True))
 
 
-@case("loss", "leaving the inputs as they were", UNCHANGED)
-def loss_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("total_loss", *batch()))
+case.inputs_unchanged("loss", UNCHANGED)
 
 
 # nms
@@ -326,14 +318,12 @@ def odd_scores(student: Student) -> None:
     logits: tuple = corners - 4, (scores - scores.median()) * 20, {}
     ties: tuple = floats([A, A, FAR]), floats([0.5, 0.5, 0.5]), {}
     got, tied = student.run(probes.kept, logits, ties)
-    expect([got], student.expected(probes.kept, logits))
-    if all(difference(tied, right) for right in ([0, 2], [1, 2], [2, 0], [2, 1])):
-        raise Wrong(PROBLEMS["values"])
+    expect([got], student.expected(probes.kept, logits), too=student.case.too)
+    if all(difference(tied, right) for right in ([1, 2], [2, 0], [2, 1])):
+        expect(tied, [0, 2], too=student.case.too)
 
 
-@case("nms", "leaving the inputs as they were", UNCHANGED)
-def nms_inputs(student: Student) -> None:
-    student.compare(probes.kept_inputs, scattered(12)[:2])
+case.inputs_unchanged("nms", UNCHANGED)
 
 
 # map
@@ -342,7 +332,7 @@ def nms_inputs(student: Student) -> None:
 @functools.cache
 def prepare() -> tuple[tuple, Split, Tensor]:
     """The data. The harness calls this once before it grades, to fill the cache."""
-    backbone = Backbone(size=224, strides=(16, 32), stacked=True)
+    backbone = ps7_backbone()
     train, val = load_split("train"), load_split("val")
     truth = padded(train.objects.scaled(7 / train.sizes), len(train))
     val, (val_features,) = shuffled(val, *features_of(val, backbone))
@@ -352,9 +342,4 @@ def prepare() -> tuple[tuple, Split, Tensor]:
 @case("map", "training and detecting with your code", "The pieces must work together.", seconds=240)
 def trained(student: Student) -> None:
     train, val, val_features = prepare()
-
-    def attempt(quick: bool) -> None:
-        (found,) = student.run(probes.train_and_detect, (train, val_features, val.sizes, quick))
-        student.score(found, val)
-
-    student.reach_pass_mark(lambda: attempt(quick=True), lambda: attempt(quick=False))
+    student.train_and_score(probes.train_and_detect, train, val_features, val.sizes, on=val)

@@ -6,9 +6,7 @@ from typing import Any
 import torch
 from torch import Tensor, nn
 
-import detlab.ps7.detector
 import detlab.training
-import ps7_helpers  # noqa: F401 (loaded once here, not again for each test)
 from autograder.sandbox.code import Code
 from detlab import watching
 
@@ -35,10 +33,6 @@ def prediction_gradients(code: Code, features: Tensor, weight: Tensor, boxes: in
     return watching.gradients(network_with(code, weight, boxes), features)
 
 
-def prediction_inputs(code: Code, features: Tensor, weight: Tensor, boxes: int) -> Any:
-    return watching.with_inputs_checked(network_with(code, weight, boxes), features)
-
-
 def offset_gradients(code: Code, grid: Tensor, offsets: Tensor) -> Any:
     return watching.gradients(lambda x: code.generate_proposals(grid, x), offsets)
 
@@ -50,10 +44,6 @@ def loss_gradient(code: Code, which: int, *arguments: Any) -> Any:
 def kept(code: Code, boxes: Tensor, scores: Tensor, options: dict[str, Any]) -> Any:
     """As a flat list, so that a wrong dtype or shape is charged in its own case only."""
     return torch.as_tensor(code.nms(boxes, scores, **options)).flatten().tolist()
-
-
-def kept_inputs(code: Code, boxes: Tensor, scores: Tensor) -> Any:
-    return watching.with_inputs_checked(lambda b, s: kept(code, b, s, {}), boxes, scores)
 
 
 def train_and_detect(

@@ -11,8 +11,8 @@ import torch
 from torch import Tensor
 
 from autograder.assignments.two_stage import probes
-from autograder.cases import PROBLEMS, Cases, Student, Wrong, shuffled
-from autograder.sandbox.probes import inputs_unchanged, without_loops
+from autograder.cases import Cases, Student, shuffled
+from autograder.sandbox.probes import without_loops
 from detlab.backbone import Backbone
 from detlab.features import features_of
 from detlab.two_stage.regions import SIZE, objects_of
@@ -22,11 +22,6 @@ case = Cases()
 
 UNCHANGED = "Regions and anchors are used again, so changing them corrupts later steps."
 NO_LOOP = "Training handles thousands of them at every step."
-
-
-def own_work(student: Student, name: str, *arguments: Any) -> None:
-    if student.run(probes.shortcut, (name, *arguments)) != [False]:
-        raise Wrong(PROBLEMS["off limits"], "off limits")
 
 
 def boxes(*shape: int) -> Tensor:
@@ -84,9 +79,7 @@ def encode_loops(student: Student) -> None:
     student.compare(without_loops, ("encode_offsets", pair(2), pair(60)))
 
 
-@case("encode", "leaving the inputs as they were", UNCHANGED)
-def encode_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("encode_offsets", *pair(5)))
+case.inputs_unchanged("encode", UNCHANGED)
 
 
 # decode
@@ -130,9 +123,7 @@ def decode_loops(student: Student) -> None:
     student.compare(without_loops, ("decode_offsets", corrections(2), corrections(60)))
 
 
-@case("decode", "leaving the inputs as they were", UNCHANGED)
-def decode_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("decode_offsets", *corrections(5)))
+case.inputs_unchanged("decode", UNCHANGED)
 
 
 # pooling
@@ -151,7 +142,6 @@ EVEN = [0, 0, 4, 4], [2, 4, 8, 6], [8, 2, 12, 12]
 
 @case("pooling", "regions that divide evenly into bins", "Each bin keeps its maximum.", 4)
 def even(student: Student) -> None:
-    own_work(student, "roi_pool", *pooling(*EVEN))
     student.compare("roi_pool", pooling(*EVEN))
 
 
@@ -190,9 +180,7 @@ def pooling_gradients(student: Student) -> None:
     student.compare(probes.feature_gradients, pooling(*EVEN, [0, 0, 6, 6]))
 
 
-@case("pooling", "leaving the inputs as they were", UNCHANGED)
-def pooling_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("roi_pool", *pooling(*EVEN)))
+case.inputs_unchanged("pooling", UNCHANGED)
 
 
 # loss
@@ -208,7 +196,6 @@ def predictions(R: int = 12, C: int = 5, background: int = 0, spread: float = 0.
 
 @case("loss", "the class term", "Background is a class like any other here.", 3)
 def class_term(student: Student) -> None:
-    own_work(student, "multitask_loss", *predictions())
     student.compare(probes.loss_gradient, (0, *predictions(background=7)))
 
 
@@ -249,9 +236,7 @@ def loss_loops(student: Student) -> None:
     student.compare(without_loops, ("multitask_loss", predictions(R=2), predictions(R=60)))
 
 
-@case("loss", "leaving the inputs as they were", UNCHANGED)
-def loss_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("multitask_loss", *predictions(background=4)))
+case.inputs_unchanged("loss", UNCHANGED)
 
 
 # anchors
@@ -291,9 +276,7 @@ def anchor_loops(student: Student) -> None:
     student.compare(without_loops, ("make_anchors", grid(2, 2), grid(30, 30)))
 
 
-@case("anchors", "leaving the inputs as they were", UNCHANGED)
-def anchor_inputs(student: Student) -> None:
-    student.compare(inputs_unchanged, ("make_anchors", *grid(2, 2, ratios=[4])))
+case.inputs_unchanged("anchors", UNCHANGED)
 
 
 # map
@@ -317,9 +300,4 @@ def prepare() -> tuple[tuple, Split, list[Tensor]]:
 )
 def trained(student: Student) -> None:
     train, val, val_grids = prepare()
-
-    def attempt(quick: bool) -> None:
-        (found,) = student.run(probes.train_and_detect, (train, val_grids, val.sizes, quick))
-        student.score(found, val)
-
-    student.reach_pass_mark(lambda: attempt(quick=True), lambda: attempt(quick=False))
+    student.train_and_score(probes.train_and_detect, train, val_grids, val.sizes, on=val)

@@ -3,16 +3,11 @@
 from dataclasses import replace
 from typing import Any
 
-from detlab.two_stage.shortcuts import takes_shortcut
 from torch import Tensor
 
 from autograder.sandbox.code import Code
 from detlab import watching
 from detlab.boxes import Objects
-
-
-def shortcut(code: Code, name: str, *arguments: Any) -> bool:
-    return takes_shortcut(getattr(code, name), *arguments)
 
 
 def feature_gradients(code: Code, features: Tensor, *arguments: Any) -> Any:
