@@ -1,9 +1,13 @@
+import errno
 import hashlib
 import io
+import select
+import shutil
 import tarfile
 import threading
 import zipfile
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from pathlib import Path
 
@@ -71,6 +75,11 @@ class Mirror(BaseHTTPRequestHandler):
         self.send_response(200)
         self.send_header("Content-Length", str(len(body)))
         self.end_headers()
+        if mood in ("silent", "trickle"):
+            with suppress(ConnectionError):
+                while not select.select([self.connection], [], [], 0.02)[0]:  # until it hangs up
+                    self.wfile.write(b"." * (mood == "trickle"))
+            return
         self.wfile.write(body[:100] if mood == "cut" else body)
 
     def log_message(self, *_):
@@ -117,9 +126,33 @@ def test_when_every_mirror_fails(server, folder):
     download.MIRRORS[TRAINVAL].pop()
     with pytest.raises(SetupError) as error:
         voc.load_split("train")
-    for part in "503", "closed after 100", "checksum", "ps7 data --archive FILE", "Colab":
+    for part in "503", "closed after 100", "checksum", f"{Path.cwd()} as {TRAINVAL}.tar", "Colab":
         assert part in str(error.value)
     assert not dataset.on_disk()
+
+
+def test_a_stalled_or_trickling_mirror_is_left(server, monkeypatch):
+    good = download.MIRRORS[TRAINVAL][-1]
+    download.MIRRORS[TRAINVAL] = [good.replace("good", mood) for mood in ("silent", "trickle")]
+    monkeypatch.setattr(download, "TIMEOUT", 0.5)
+    with pytest.raises(SetupError, match="silent.*timed out\n.*trickle.*too slow"):
+        voc.load_split("train")
+    download.MIRRORS[TRAINVAL].append(good)
+    assert len(voc.load_split("train")) == 1
+
+
+def test_a_full_disk_is_not_blamed_on_the_mirrors(monkeypatch):
+    def full(*_):
+        raise OSError(errno.ENOSPC, "No space left on device")
+
+    monkeypatch.setattr(download, "_download", full)
+    with pytest.raises(SetupError, match="cannot be put in .*No space left.*1 GB free"):
+        voc.load_split("train")
+
+
+def test_deleting_voc_as_advised_gets_a_fresh_copy(folder):
+    shutil.rmtree(fetch(folder))
+    assert len(voc.load_split("train")) == 1
 
 
 def test_a_misspelt_split_downloads_nothing(server):
@@ -142,7 +175,7 @@ def test_an_uploaded_official_archive_is_verified_and_used(server, folder, place
 def test_fetching_again_restores_a_deleted_file(folder):
     path = voc.load_split("train").paths[0]
     path.unlink()
-    with pytest.raises(SetupError, match=f"{path.name}.*ps7 data"):
+    with pytest.raises(SetupError, match=f"{path.name}.*delete the folder VOC2007"):
         voc.load_split("train")
     fetch(folder)
     assert path.exists()

@@ -2,16 +2,20 @@ import io
 from pathlib import Path
 
 import numpy as np
+import pillow_heif
 import pytest
 import torch
 from PIL import ExifTags, Image
 
+from autograder.authoring.bundle import ROOT, bundle
 from detlab import voc
 from detlab.files import SetupError
-from detlab.voc import dataset, download
+from detlab.voc import dataset, download, images
+from detlab.voc.annotations import list_examples
 from detlab.voc.generated import generate
 
 REAL = Path(__file__).resolve().parents[2] / "shared" / "voc"
+TRAIN, VAL = "acfghij", "bde"  # by the hashes of these names
 
 
 @pytest.fixture(autouse=True)
@@ -116,6 +120,7 @@ def test_annotations_as_tools_write_them(folder, text, box, difficult):
     assert split.classes == ("bee", "cat")
 
 
+GB2312 = '<?xml version="1.0" encoding="gb2312"?>' + xml(thing("蜜蜂"))
 ROTATED = "<attributes><attribute><name>rotation</name><value>30</value></attribute></attributes>"
 
 
@@ -123,6 +128,8 @@ ROTATED = "<attributes><attribute><name>rotation</name><value>30</value></attrib
     ("name", "content", "cause"),
     [
         ("Annotations/a.xml", "<annotation><size>", "cannot be read as XML"),
+        ("Annotations/a.xml", GB2312.encode("gb2312"), "names an encoding.*as UTF-8"),
+        ("Annotations/a.xml", xml(thing("蜜蜂")).encode("gb2312"), "save it as UTF-8"),
         ("Annotations/a.xml", "<annotations/>", "starts with <annotations>"),
         ("Annotations/a.xml", xml(f"<objects>{thing()}</objects>"), "outside any <object>"),
         ("Annotations/a.xml", xml(thing(box=("10,5", 6, 30, 20))), "<xmin> is '10,5'"),
@@ -139,7 +146,8 @@ ROTATED = "<attributes><attribute><name>rotation</name><value>30</value></attrib
         ("JPEGImages/a.jpg", None, "missing"),
         ("JPEGImages/a.jpg", "text", "damaged"),
         ("JPEGImages/a.png", "", "share a name"),
-        ("ImageSets/Main/train.txt", "a\na\n", "2 times"),
+        ("ImageSets/Main/train.txt", "a\na\n", "twice"),
+        ("ImageSets/Main/train.txt", "a\nc\n", "names 'c'"),
         ("ImageSets/Main/train.txt", "a\nb\n", "in both"),
         ("ImageSets/Main/train.txt", "\n", "no train images"),
         ("ImageSets/Main/train.txt", "a".encode("utf-16"), "UTF-8"),
@@ -160,7 +168,7 @@ def test_a_doubtful_file_is_named_with_the_cause(folder, name, content, cause):
     devkit(folder, {name: content})
     with pytest.raises(SetupError, match=cause) as error:
         voc.load_split("train")
-    assert Path(name).name in str(error.value)
+    assert Path(name).name in str(error.value) and "ps7 data" not in str(error.value)
 
 
 def test_an_image_without_objects(folder):
@@ -202,6 +210,98 @@ def test_roboflow_folders(folder):
     loose(folder, ["train/a.rf.1", "train/b.rf.2", "valid/c.rf.3", "test/d.rf.4"])
     assert stems("trainval") == ["a.rf.1", "b.rf.2", "c.rf.3"]
     assert (stems("val"), stems("test")) == (["c.rf.3"], ["d.rf.4"])
+
+
+def apart(folder, images, xmls, names="abcdefghij"):
+    for name in names:
+        write(folder, {f"{xmls}/{name}.xml": xml(thing()), f"{images}/{name}.jpg": picture()})
+
+
+@pytest.mark.parametrize(
+    ("images", "xmls"),
+    [
+        ("images", "annots"),
+        ("photos", "Annotations"),
+        (".", "xml"),
+        ("export/img/camera 1", "export/labels/voc"),
+    ],
+)
+def test_files_pair_by_name_wherever_they_lie(folder, images, xmls):
+    apart(folder, images, xmls)
+    assert (stems("train"), stems("val")) == (list(TRAIN), list(VAL))
+
+
+@pytest.mark.parametrize(
+    ("images", "xmls"),
+    [
+        ("{}/images", "{}/annotations"),
+        ("{}/JPEGImages", "{}"),
+        ("images/{}", "labels/{}"),
+        ("{}_images", "{}_annots"),
+    ],
+)
+def test_a_folder_for_each_split(folder, images, xmls):
+    for split, names in ("train", "ab"), ("validation", "cde"), ("test", "f"):
+        apart(folder, images.format(split), xmls.format(split), names)
+    assert [stems(split) for split in ("trainval", "val", "test")] == [[*"abcde"], [*"cde"], ["f"]]
+
+
+def test_two_splits_may_use_the_same_names(folder):
+    for split in "train", "val":
+        apart(folder, f"{split}/images", f"{split}/annotations", "a")
+    (example,) = list_examples(folder, "val")
+    assert example.image.parts[-3] == example.xml.parts[-3] == "val"
+
+
+def test_subfolders_of_annotations_are_part_of_the_name(folder):
+    for part in "train", "val":
+        apart(folder, f"JPEGImages/{part}", f"Annotations/{part}", "abc")
+    assert [path.parts[-2:] for path in voc.load_split("val").paths] == [("train", "b.jpg")]
+
+
+def test_an_image_is_never_picked_by_chance(folder):
+    apart(folder, "photos", "annots")
+    write(folder, {f"masks/{TRAIN[0]}.png": picture(kind="PNG")})
+    with pytest.raises(SetupError, match="masks.* and .*photos.* share a name"):
+        voc.load_split("train")
+
+
+def test_masks_and_old_copies_beside_listed_images_do_no_harm(folder):
+    devkit(folder, {"SegmentationClass/a.png": picture(), "JPEGImages/old/a.jpg": picture()})
+    assert voc.load_split("train").paths == [folder / "JPEGImages/a.jpg"]
+
+
+@pytest.mark.parametrize(
+    ("name", "line"),
+    [
+        ("ImageSets/Main/bee_{}.txt", "{}.jpg 1"),
+        ("ImageSets/Main/train_{}.txt", "{} -1"),
+        ("ImageSets/Main/{}.txt", "{}.JPG"),
+        ("ImageSets/{}2017.txt", "C:\\my bees\\JPEGImages\\{}.jpg"),
+        ("{}_list.txt", "./JPEGImages/{0}.jpg ./Annotations/{0}.xml"),
+    ],
+)
+def test_lists_as_tools_write_them(folder, name, line):
+    apart(folder, "JPEGImages", "Annotations")
+    for split, names in ("train", "cab"), ("val", "ed"):
+        write(folder, {name.format(split): "\n".join(map(line.format, names))})
+    assert (stems("train"), stems("val")) == ([*"cab"], [*"ed"])
+
+
+def test_the_lists_of_all_classes_are_joined(folder):
+    apart(folder, "JPEGImages", "Annotations")
+    lists = {"bee_train": "a 1\nb -1", "cat_train": "b 1\nc 1", "bee_val": "d 1"}
+    write(folder, {f"ImageSets/Main/{name}.txt": text for name, text in lists.items()})
+    assert stems("train") == [*"abc"]
+    (folder / "ImageSets/Main/bee_val.txt").unlink()
+    with pytest.raises(SetupError, match="bee_train.txt has no val.txt beside it"):
+        voc.load_split("val")
+
+
+def test_other_text_files_are_no_lists(folder):
+    apart(folder, "JPEGImages", "Annotations")
+    write(folder, {"training notes.txt": "Go slowly", "ImageSets/Main/train_default.txt": "a 1"})
+    assert stems("val") == list(VAL)
 
 
 def test_without_lists_new_images_move_no_others(folder):
@@ -271,6 +371,39 @@ def test_every_mode_opens_as_rgb(mode, colour, options, expected):
     file = io.BytesIO()
     Image.new(mode, (8, 8), colour).save(file, **options)
     assert voc.open_image(file).getpixel((4, 4)) == expected
+
+
+def heic():
+    """A portrait photo as an iPhone stores it: sideways."""
+    file, exif = io.BytesIO(), Image.Exif()
+    exif[ExifTags.Base.Orientation] = 6
+    pillow_heif.from_pillow(Image.new("RGB", (64, 48), "white")).save(file, exif=exif.tobytes())
+    return file.getvalue()
+
+
+@pytest.mark.parametrize("name", ["IMG_1.HEIC", "renamed.jpg"])
+def test_an_iphone_photo_opens_upright(tmp_path, name):
+    write(tmp_path, {name: heic(), "cut.heic": heic()[: len(heic()) // 2]})
+    for source in tmp_path / name, io.BytesIO(heic()):
+        photo = voc.open_image(source, at_least=800)
+        assert (photo.size, photo.mode) == ((48, 64), "RGB")
+    with pytest.raises(SetupError, match="cut.heic is damaged"):
+        voc.open_image(tmp_path / "cut.heic")
+
+
+def test_only_an_iphone_photo_installs_its_library(monkeypatch):
+    assert "pillow_heif" not in bundle(["import detlab.voc"]).libraries
+    monkeypatch.setattr(Image, "ID", [kind for kind in Image.ID if kind != "HEIF"])
+    monkeypatch.setattr(images, "find_spec", lambda name: None)
+    monkeypatch.setattr(images.sys, "executable", "false")  # so pip fails
+    with pytest.raises(SetupError, match="damaged"):
+        voc.open_image(io.BytesIO(b"no photo at all"))
+    with pytest.raises(SetupError, match="HEIC photo.*could not be installed.*as a JPEG"):
+        voc.open_image(io.BytesIO(heic()))
+
+
+def test_students_are_never_sent_to_a_staff_command():
+    assert [p for p in (ROOT / "detlab").rglob("*.py") if b"ps7 data" in p.read_bytes()] == []
 
 
 def test_a_draft_is_smaller_and_upright():

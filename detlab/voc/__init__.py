@@ -1,28 +1,22 @@
 """Load PASCAL VOC 2007, or another data set in its format, from the folder that PS7_DATA names."""
 
 import hashlib
-from collections.abc import Iterable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable
 from dataclasses import dataclass, field, replace
 from pathlib import Path
-from typing import IO, Self
+from typing import Self
 
-import numpy as np
 import torch
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image
 from torch import Tensor
 
 from detlab.boxes import Objects
 from detlab.files import SetupError
-from detlab.voc.annotations import (
-    RESTORE,
-    Annotation,
-    Example,
-    list_examples,
-    read_annotation,
-)
+from detlab.voc.annotations import Example, list_examples
 from detlab.voc.dataset import data_folder, settings
 from detlab.voc.download import locate
+from detlab.voc.images import open_image, opened
+from detlab.voc.labels import Annotation, how_to_restore, read_annotation
 
 
 @dataclass(frozen=True)
@@ -62,7 +56,8 @@ class Split:
             try:
                 digest.update(path.read_bytes())
             except OSError as error:
-                raise SetupError(f"{path} cannot be read ({error.strerror}). {RESTORE}") from None
+                advice = how_to_restore(path)
+                raise SetupError(f"{path} cannot be read ({error.strerror}). {advice}") from None
         return digest.hexdigest()
 
 
@@ -104,43 +99,9 @@ def load_split(name: str) -> Split:
     return Split(name, about.classes, paths, size_table, objects, about.generated)
 
 
-def open_image(path_or_file: Path | str | IO[bytes], at_least: int | None = None) -> Image.Image:
-    """An image as a viewer shows it: upright, in RGB, with any transparency on white.
-
-    With `at_least`, a large JPEG may decode faster at a smaller size, with no side below that.
-    """
-    with _opened(path_or_file) as stored:
-        if at_least:
-            stored.draft(None, (at_least, at_least))
-        image = ImageOps.exif_transpose(stored)
-        if image.mode.startswith("I"):  # 16-bit grey, which convert() would clip to white
-            image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-        if image.has_transparency_data:
-            white = Image.new("RGBA", image.size, "white")
-            image = Image.alpha_composite(white, image.convert("RGBA"))
-        return image if image.mode == "RGB" else image.convert("RGB")
-
-
-@contextmanager
-def _opened(source: Path | str | IO[bytes]) -> Iterator[Image.Image]:
-    name = source if isinstance(source, Path | str) else getattr(source, "name", "The file")
-    try:
-        with Image.open(source) as image:
-            yield image
-    except FileNotFoundError:
-        raise SetupError(f"{name} does not exist. Check the name, or upload the file.") from None
-    except Image.DecompressionBombError as error:
-        raise SetupError(f"{name} is too large. {error} Save a smaller copy.") from None
-    except (OSError, SyntaxError, ValueError) as error:
-        raise SetupError(
-            f"{name} is damaged, or is not an image that can be read here ({error}). Replace it "
-            "with a JPEG or PNG. If it belongs to VOC 2007, delete it and run `ps7 data`."
-        ) from None
-
-
 def _checked_size(example: Example, annotation: Annotation) -> tuple[float, float]:
     """The upright image's size, once it is certain that the boxes were drawn on that picture."""
-    with _opened(example.image) as image:
+    with opened(example.image) as image:
         # The base class reads only the header, where a PNG's own method decodes every pixel.
         orientation = Image.Image.getexif(image).get(ExifTags.Base.Orientation)
         stored = image.size

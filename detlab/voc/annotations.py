@@ -1,16 +1,13 @@
-"""Find a VOC-format data set in a folder, and read its split lists and XML files."""
+"""Find a VOC-format data set in a folder, and pair each image with its XML file."""
 
-import hashlib
-import math
 import os
-import unicodedata
-from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from dataclasses import dataclass
 from pathlib import Path
-from xml.etree import ElementTree
 
 from detlab.files import SetupError
+from detlab.voc.labels import class_name, how_to_restore, read_annotation
+from detlab.voc.splits import SPLIT_NAMES, Files, lines_of, names_in
 
 VOC_CLASSES = (
     "aeroplane", "bicycle", "bird", "boat", "bottle", "bus", "car", "cat", "chair", "cow",
@@ -18,16 +15,8 @@ VOC_CLASSES = (
     "tvmonitor",
 )  # fmt: skip
 IMAGE_SUFFIXES = (".jpg", ".jpeg", ".png", ".bmp", ".webp")
-# What labelling tools call each split's list or folder.
-SPLIT_NAMES = {
-    "train": ("train", "training"),
-    "val": ("val", "valid", "validation"),
-    "trainval": ("trainval",),
-    "test": ("test", "testing"),
-}
 INCOMING = ".incoming"  # exists in a data folder while an archive's files are moving in
 GENERATED_MARK = "GENERATED.txt"
-RESTORE = "Restore it. For VOC 2007, delete any damaged copy and run `ps7 data`."
 
 
 @dataclass(frozen=True)
@@ -36,20 +25,6 @@ class Example:
 
     image: Path
     xml: Path
-
-
-@dataclass(frozen=True)
-class Label:
-    name: str
-    box: tuple[float, float, float, float]  # continuous corners
-    difficult: bool
-
-
-@dataclass(frozen=True)
-class Annotation:
-    size: tuple[float, float] | None  # (width, height), unless the file leaves it out or says 0
-    labels: list[Label]
-    database: str
 
 
 def find_root(folder: Path) -> Path | None:
@@ -88,35 +63,31 @@ def list_examples(root: Path, split: str) -> list[Example]:
     """The images of one split, in a fixed order."""
     if split not in SPLIT_NAMES:
         raise SetupError(f"There is no split {split!r}. Choose from {', '.join(SPLIT_NAMES)}.")
-    if split == "trainval" and not _split_list(root, "trainval"):
-        return list_examples(root, "train") + list_examples(root, "val")
-    if _has_split_folders(root):
+    xml_folder = _child(root, ["annotations"]) or root
+    if xml_folder == root and _child(root, SPLIT_NAMES["train"]):
         folder = _child(root, SPLIT_NAMES[split])
-        examples = _pair(folder, folder) if folder else []
+        files = _by_name(folder, folder) if folder and split != "trainval" else {}
+        names = sorted(files)
     else:
-        xml_folder = _child(root, ["annotations"]) or root
-        image_folder = _child(root, ["jpegimages", "images"]) or root
-        examples = _pair(image_folder, xml_folder, _split_names(root, xml_folder, split))
-    if not examples:
+        files = _by_name(_child(root, ["jpegimages", "images"]) or root, xml_folder)
+        names = names_in(split, root, files, by_subfolder=xml_folder == root)
+    if split == "trainval" and not names:
+        return list_examples(root, "train") + list_examples(root, "val")
+    if not names:
         raise SetupError(
             f"{root} has no {split} images. List some in ImageSets/Main/{split}.txt or, if each "
             f"split has a folder, put them in {split}/."
         )
-    return examples
-
-
-def class_name(text: str) -> str:
-    """One spelling for names that look alike but encode their accents or spaces differently."""
-    return " ".join(unicodedata.normalize("NFC", text).split())
+    return [_example(*files[name]) for name in names]
 
 
 def read_classes(root: Path) -> tuple[str, ...]:
     """The classes in CVAT's labelmap.txt, or else those of every XML file, sorted."""
     if (labelmap := root / "labelmap.txt").is_file():
-        names = [class_name(line.split(":")[0]) for line in _lines(labelmap) if line[0] != "#"]
+        names = [class_name(line.split(":")[0]) for line in lines_of(labelmap) if line[0] != "#"]
         return tuple(dict.fromkeys(name for name in names if name != "background"))
     seen: dict[str, tuple[str, str]] = {}
-    for xml in index_files(_child(root, ["annotations"]) or root, [".xml"]).values():
+    for _, xml in sorted(files_below(_child(root, ["annotations"]) or root, [".xml"])):
         for label in read_annotation(Path(xml)).labels:
             name, source = seen.setdefault(label.name.casefold(), (label.name, xml))
             if name != label.name:
@@ -129,42 +100,15 @@ def read_classes(root: Path) -> tuple[str, ...]:
     return tuple(name for _, (name, _) in sorted(seen.items()))
 
 
-def read_annotation(path: Path) -> Annotation:
-    try:
-        top = ElementTree.fromstring(path.read_bytes())
-    except (OSError, ElementTree.ParseError, ValueError, LookupError) as error:
-        raise SetupError(f"{path} cannot be read as XML ({error}). {RESTORE}") from None
-    try:
-        if top.tag != "annotation":
-            raise ValueError(f"it starts with <{top.tag}>, and PASCAL VOC starts with <annotation>")
-        size = top.find("size")
-        width, height = (
-            _number(size, tag) if size is not None and _text(size, tag) else 0
-            for tag in ("width", "height")
-        )
-        labels = [_label(element) for element in top.findall("object")]
-        if not labels and top.find(".//bndbox") is not None:
-            raise ValueError("it has a <bndbox> outside any <object> directly under <annotation>")
-    except ValueError as error:
-        raise SetupError(f"{path}: {error}. Correct the file, or export it again.") from None
-    source = top.find("source")
-    database = "" if source is None else _text(source, "database")
-    return Annotation((width, height) if width and height else None, labels, database)
-
-
-def index_files(folder: Path, suffixes: Collection[str]) -> dict[str, str]:
-    """The files of one kind below `folder`, by their relative name without the extension."""
-    files: dict[str, str] = {}
+def files_below(folder: Path, suffixes: Collection[str]) -> Iterator[tuple[list[str], str]]:
+    """Each file of one kind: the folders that lead to it and its stem, and its path."""
     for parent, folders, names in os.walk(folder):  # plain strings: Path is slow by the thousand
         folders[:] = filter(_is_visible, folders)
-        prefix = "".join(f"{part}/" for part in Path(parent).relative_to(folder).parts)
+        way = Path(parent).relative_to(folder).parts
         for name in filter(_is_visible, names):
             stem, suffix = os.path.splitext(name)
             if suffix.lower() in suffixes:
-                path = os.path.join(parent, name)
-                if (other := files.setdefault(prefix + stem, path)) != path:
-                    raise SetupError(f"{other} and {path} share a name. Rename or remove one.")
-    return dict(sorted(files.items()))
+                yield [*way, stem], os.path.join(parent, name)
 
 
 def visible_entries(folder: Path) -> list[Path]:
@@ -184,10 +128,6 @@ def _child(folder: Path, names: Collection[str]) -> Path | None:
     return found[0] if found else None
 
 
-def _has_split_folders(root: Path) -> bool:
-    return not _child(root, ["annotations"]) and bool(_child(root, SPLIT_NAMES["train"]))
-
-
 def _roots(folder: Path, depth: int) -> list[Path]:
     entries = visible_entries(folder)
     if entries and (
@@ -195,119 +135,45 @@ def _roots(folder: Path, depth: int) -> list[Path]:
         or any(entry.suffix.lower() == ".xml" for entry in entries)
     ):
         return [folder, *_roots(folder / "VOCdevkit", depth=1)]
-    return [root for entry in entries if depth for root in _roots(entry, depth - 1)]
+    roots = [root for entry in entries if depth for root in _roots(entry, depth - 1)]
+    apart = any(not _has_images(root) and not _child(root, ["annotations"]) for root in roots)
+    return [folder] if apart and _has_images(folder) else roots
 
 
-def _split_list(root: Path, split: str) -> Path | None:
-    folder = root / "ImageSets" / "Main"
-    names = [f"{name}.txt" for name in SPLIT_NAMES[split]]
-    return _child(folder, names) if folder.is_dir() else None
+def _has_images(folder: Path) -> bool:
+    return any(files_below(folder, IMAGE_SUFFIXES))
 
 
-def _split_names(root: Path, xml_folder: Path, split: str) -> Collection[str]:
-    paths = {name: path for name in SPLIT_NAMES if (path := _split_list(root, name))}
-    lists = {name: _read_list(path) for name, path in paths.items()}
-    for a, b in ("train", "val"), ("train", "test"), ("val", "test"):
-        if shared := set(lists.get(a, [])) & set(lists.get(b, [])):
-            if split != "test" and b == "test":
-                continue  # many data sets reuse val as test, which matters only if test is used
-            raise SetupError(f"{min(shared)!r} is in both {paths[a]} and {paths[b]}. Keep one.")
-    if split in lists or split == "test":
-        return lists.get(split, [])
-    if other := paths.get("train") or paths.get("val"):
+def _by_name(image_folder: Path, xml_folder: Path) -> Files:
+    """A file's name is its path without the folders that hold only one kind of file.
+
+    So photos/day1/a.jpg and labels/day1/a.xml are both "day1/a". The XML's own <filename> is no
+    help: it goes stale when files are renamed.
+    """
+    kinds = [*files_below(image_folder, IMAGE_SUFFIXES)], [*files_below(xml_folder, [".xml"])]
+    shared = set.intersection(*({f for way, _ in kind for f in way[:-1]} for kind in kinds))
+    files: Files = {}
+    for i, kind in enumerate(kinds):
+        exact = {"/".join(way) for way, _ in kind}
+        for way, path in kind:
+            name = "/".join([*(f for f in way[:-1] if f in shared), way[-1]])
+            name = "/".join(way) if name in exact else name  # old/a.jpg never displaces a.jpg
+            files.setdefault(name, ([], []))[i].append(path)
+    return files
+
+
+def _example(images: list[str], xmls: list[str]) -> Example:
+    for first, second, *_ in (sorted(kind) for kind in (images, xmls) if len(kind) > 1):
+        raise SetupError(f"{first} and {second} share a name. Rename or remove one.")
+    if not images:
         raise SetupError(
-            f"{other} has no {split}.txt beside it. Add one, or rename {other.name} to "
-            "trainval.txt to have its images split for you."
+            f"{Path(xmls[0]).stem}.jpg (or {', '.join(IMAGE_SUFFIXES[1:])}), the image of "
+            f"{xmls[0]}, is missing. {how_to_restore(xmls[0])}"
         )
-    if "trainval" in lists:
-        pool = set(lists["trainval"])
-    else:
-        images = _child(root, ["jpegimages", "images"]) or root
-        pool = {*index_files(xml_folder, [".xml"]), *index_files(images, IMAGE_SUFFIXES)}
-    pool -= set(lists.get("test", []))
-    return [name for name in sorted(pool) if _split_by_name(name) == split]
-
-
-def _split_by_name(name: str) -> str:
-    """One image in five is for validation. Adding or removing an image moves no other."""
-    return "val" if int(hashlib.sha256(os.fsencode(name)).hexdigest(), 16) % 5 == 0 else "train"
-
-
-def _lines(path: Path) -> list[str]:
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except (OSError, UnicodeError) as error:
-        raise SetupError(f"{path} cannot be read ({error}). Save it as UTF-8 text.") from None
-    return [line.strip() for line in text.splitlines() if line.strip()]
-
-
-def _read_list(path: Path) -> list[str]:
-    names = _lines(path)
-    for name, count in Counter(names).most_common(1):
-        if count > 1:
-            raise SetupError(f"{path} lists {name!r} {count} times. List each image once.")
-    return names
-
-
-def _pair(
-    image_folder: Path, xml_folder: Path, names: Collection[str] | None = None
-) -> list[Example]:
-    """Pair files by name. The XML's own <filename> goes stale when files are renamed."""
-    images, xmls = index_files(image_folder, IMAGE_SUFFIXES), index_files(xml_folder, [".xml"])
-    examples = []
-    for name in sorted({*images, *xmls}) if names is None else names:
-        if name not in images and name not in xmls:
-            raise SetupError(
-                f"A list in ImageSets/Main names {name!r}, but {xml_folder / name}.xml and its "
-                "image are missing. Each line must be an image's name without its extension."
-            )
-        if name not in images:
-            raise SetupError(
-                f"{image_folder / name}.jpg (or {', '.join(IMAGE_SUFFIXES[1:])}), the image of "
-                f"{xmls[name]}, is missing. {RESTORE}"
-            )
-        if name not in xmls:
-            raise SetupError(
-                f"{xml_folder / name}.xml is missing, so {images[name]} may be empty or not yet "
-                "labelled. If it has no objects, write `<annotation/>` in that file; otherwise "
-                "label or remove the image. For VOC 2007, run `ps7 data`."
-            )
-        examples.append(Example(Path(images[name]), Path(xmls[name])))
-    return examples
-
-
-def _label(element: ElementTree.Element) -> Label:
-    """One <object>. Only its direct children count: a <part> has a name and a box of its own."""
-    name, boxes = class_name(_text(element, "name")), element.findall("bndbox")
-    if not name:
-        raise ValueError("an <object> has no <name>")
-    if len(boxes) != 1:
-        raise ValueError(f"a {name!r} has {len(boxes)} <bndbox> tags, and needs exactly one")
-    left, top, right, bottom = (_number(boxes[0], tag) for tag in ("xmin", "ymin", "xmax", "ymax"))
-    if right < left or bottom < top:
-        raise ValueError(f"the box of a {name!r} has xmax below xmin, or ymax below ymin")
-    if right <= 1 and bottom <= 1:
-        raise ValueError(f"the box of a {name!r} seems to be in fractions of the image, not pixels")
-    attributes = element.find("attributes")  # where CVAT keeps a box's angle
-    for attribute in [] if attributes is None else attributes:
-        if _text(attribute, "name") == "rotation" and _number(attribute, "value") % 180:
-            raise ValueError(f"the box of a {name!r} is rotated, and only upright boxes work")
-    difficult = _text(element, "difficult").lower()
-    if difficult not in ("", "0", "1", "false", "true", "unspecified"):
-        raise ValueError(f"<difficult> is {difficult!r}, and must be 0 or 1")
-    # VOC numbers pixels from 1 and includes the last, so pixel k spans k - 1 to k.
-    return Label(name, (left - 1, top - 1, right, bottom), difficult in ("1", "true"))
-
-
-def _text(parent: ElementTree.Element, tag: str) -> str:
-    return (parent.findtext(tag) or "").strip()
-
-
-def _number(parent: ElementTree.Element, tag: str) -> float:
-    text = _text(parent, tag)
-    try:
-        if math.isfinite(number := float(text)):
-            return number
-    except ValueError:
-        pass
-    raise ValueError(f"<{tag}> is {repr(text) if text else 'missing'}, and must be like 12 or 12.5")
+    if not xmls:
+        raise SetupError(
+            f"{Path(images[0]).stem}.xml is missing, so {images[0]} may be empty or not yet "
+            "labelled. If it has no objects, write `<annotation/>` in that file; otherwise label "
+            f"or remove the image. Or was the file lost? {how_to_restore(images[0])}"
+        )
+    return Example(Path(images[0]), Path(xmls[0]))

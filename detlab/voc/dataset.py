@@ -10,13 +10,13 @@ from detlab.files import SetupError
 from detlab.voc.annotations import (
     GENERATED_MARK,
     VOC_CLASSES,
-    class_name,
     find_root,
     is_voc2007,
     read_classes,
 )
+from detlab.voc.labels import class_name
 
-GENERATED_NOTICE = "This is generated data, not PASCAL VOC: run `ps7 data` to get the real set."
+GENERATED_NOTICE = "This is generated data, not PASCAL VOC."
 
 
 @dataclass(frozen=True)

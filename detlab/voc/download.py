@@ -4,10 +4,12 @@ An archive is unpacked and checked out of sight, then renamed to `.incoming`, an
 into place. A folder with `.incoming` counts as holding no data, and the next run finishes the move.
 """
 
+import errno
 import hashlib
 import os
 import shutil
 import tarfile
+import time
 import zipfile
 import zlib
 from http.client import HTTPException
@@ -22,13 +24,13 @@ from detlab.voc.annotations import (
     GENERATED_MARK,
     IMAGE_SUFFIXES,
     INCOMING,
-    SPLIT_NAMES,
+    files_below,
     find_root,
-    index_files,
     is_voc2007,
     list_examples,
     visible_entries,
 )
+from detlab.voc.splits import SPLIT_NAMES
 
 TRAINVAL, TEST = "VOCtrainval_06-Nov-2007", "VOCtest_06-Nov-2007"
 CHECKSUMS = {
@@ -50,7 +52,8 @@ MIRRORS = {
     ],
     TEST: [f"{host}/{TEST}.tar" for host in OXFORD],
 }
-TIMEOUT = 30  # seconds of silence before a mirror is given up
+TIMEOUT = 30  # a mirror is given up after this many seconds of silence, or of too slow a pace
+SLOWEST, SLOWEST_IF_LAST = 100_000, 5_000  # bytes a second: a slow last mirror beats none
 SOURCE = ".source"  # the value of PS7_ARCHIVE that filled the folder
 
 
@@ -136,9 +139,9 @@ def _install(folder: Path, split: str, archive: Path | str | None, work: Path) -
     existing = find_root(folder)
     if existing and not is_voc2007(existing):
         raise SetupError(f"{folder} already holds a data set. Set PS7_DATA to an empty folder.")
-    if not existing and (images := index_files(folder, IMAGE_SUFFIXES)):
+    if not existing and (image := min(files_below(folder, IMAGE_SUFFIXES), default=None)):
         raise SetupError(
-            f"{folder} holds images, such as {min(images.values())}, but no PASCAL VOC XML files. "
+            f"{folder} holds images, such as {image[1]}, but no PASCAL VOC XML files. "
             "Export the labels in that format, or set PS7_DATA to an empty folder."
         )
     source = str(archive or os.environ.get("PS7_ARCHIVE") or "")
@@ -184,18 +187,19 @@ def _obtain(folder: Path, split: str, source: str, work: Path) -> Path:
     for url in urls:
         path = work / "download" / _file_name(url)
         try:
-            _download(url, path)
+            _download(url, path, SLOWEST_IF_LAST if url == urls[-1] else SLOWEST)
             _verify(path)
             return path
         except (OSError, HTTPException, ValueError) as error:
+            if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+                raise  # no fault of the mirror's
             failures.append(f"  {url}: {error}")
         except SetupError:
             failures.append(f"  {url}: the file has the wrong checksum")
-    option = " --test" if split == "test" else ""
     raise SetupError(
         "\n".join([f"{names[0]} could not be downloaded.", *failures])
-        + f"\nTry again, or get the file another way. Then run `ps7 data --archive FILE{option}` "
-        f"or, in Colab, upload it as {names[0]} with the Files panel and run this cell again."
+        + f"\nTry again, or get the file another way. Put it in {Path.cwd()} as {names[0]} (in "
+        "Colab, with the Files panel on the left), and run this again."
     )
 
 
@@ -204,14 +208,19 @@ def _file_name(url: str) -> str:
     return name if name.lower().endswith((".zip", ".tar", ".gz", ".tgz")) else "dataset.zip"
 
 
-def _download(url: str, path: Path) -> None:
+def _download(url: str, path: Path, slowest: float) -> None:
     path.parent.mkdir(exist_ok=True)
     request = Request(url, headers={"User-Agent": "ps7"})
     with urlopen(request, timeout=TIMEOUT) as response, path.open("wb") as file:
         total = response.length
         with tqdm(desc=path.name, total=total, unit="B", unit_scale=True) as bar:
-            while chunk := response.read(1 << 18):
+            since, had = time.monotonic(), 0
+            while chunk := response.read1(1 << 18):  # `read` would wait for the whole block
                 bar.update(file.write(chunk))
+                if (seconds := time.monotonic() - since) > TIMEOUT:
+                    if (rate := (file.tell() - had) / seconds) < slowest:
+                        raise TimeoutError(f"too slow, at {rate:,.0f} bytes a second")
+                    since, had = since + seconds, file.tell()
         if total and file.tell() < total:
             raise OSError(f"the connection closed after {file.tell():,} of {total:,} bytes")
 
@@ -252,7 +261,7 @@ def _unpack(archive: Path, into: Path, source: str) -> Path:
         raise SetupError(
             f"{source} cannot be unpacked as a tar or zip archive ({error}). If it is still "
             "uploading, wait. A link must lead to the file itself, not to a page about it. "
-            "Otherwise get a fresh copy, and upload it or run `ps7 data --archive FILE`."
+            "Otherwise replace it with a fresh copy."
         ) from None
     top, layout = into, ("vocdevkit", "annotations", *SPLIT_NAMES["train"])
     while len(entries := visible_entries(top)) == 1:
