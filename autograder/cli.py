@@ -1,14 +1,16 @@
 """The `ps7` command. Each command imports what it needs, so that `--help` is quick."""
 
-import os
 import sys
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 from typer import Argument, Option
 
 from detlab.files import SetupError
+
+if TYPE_CHECKING:
+    from autograder.authoring.assignment import Assignment
 
 app = typer.Typer(
     help="Release, run and grade the PS7 object-detection assignment and its labs.",
@@ -19,6 +21,17 @@ app = typer.Typer(
 )
 Name = Annotated[str, Argument(help="ps7, or one of the labs.")]
 Out = Annotated[Path, Option(help="The folder to write to.", file_okay=False)]
+Results = Annotated[Path, Option(help="The folder that `ps7 grade` wrote to.", file_okay=False)]
+CourseFile = Annotated[
+    Path | None, Option(help="Adapts the assignment. Default: ./course.toml, if there is one.")
+]
+
+
+def adapted(name: str, course: Path | None) -> "Assignment":
+    from autograder.authoring.assignment import load
+    from autograder.authoring.course import Course
+
+    return load(name, Course.find(course) or Course())
 
 
 @app.command()
@@ -43,61 +56,113 @@ def data(
 
 
 @app.command()
-def release(out: Out, name: Name = "ps7") -> None:
+def release(out: Out, name: Name = "ps7", course: CourseFile = None) -> None:
     """Write the students' notebook, the solution, and the source for an nbgrader course."""
     from autograder.authoring import release
-    from autograder.authoring.assignment import load
 
-    release.release(load(name), out)
+    release.release(adapted(name, course), out)
     print(f"Give students only {out / 'student' / name}.ipynb. The rest of {out} holds solutions.")
 
 
 @app.command()
 def run(
-    out: Out, name: Name = "ps7", seed: Annotated[int, Option(help="The random seed.")] = 0
+    out: Out,
+    name: Name = "ps7",
+    seed: Annotated[int, Option(help="The random seed.")] = 0,
+    course: CourseFile = None,
 ) -> None:
     """Run the solution, and write it as HTML with its metrics."""
     from autograder.authoring import run
-    from autograder.authoring.assignment import load
 
-    metrics = run.run(load(name), out, seed)
-    result = "Done" if metrics["map"] is None else f"{metrics['map']:.1%} mAP"
+    metrics = run.run(adapted(name, course), out, seed)
+    value = metrics["result"]
+    result = "Done" if value is None else f"{value:.1%} {metrics['result_name']}"
     print(f"{result} in {metrics['seconds']:.0f} s. Data: {metrics['data']}")
     print(f"Open {out / name}.html")
 
 
 @app.command()
 def grade(
-    submissions: Annotated[Path, Argument(help="A notebook, a folder, or a Canvas or Moodle zip.")],
     out: Out,
-    assignment: Annotated[str, Option(help="ps7, or one of the labs.")] = "ps7",
-    jobs: Annotated[int | None, Option(min=1, help="Default: one for each core.")] = None,
+    submissions: Annotated[
+        Path | None,
+        Argument(help="A notebook, a folder, or a Canvas or Moodle zip. Without it: what is due."),
+    ] = None,
+    assignment: Annotated[
+        str | None, Option(help="ps7, or one of the labs. Default: as before, or ps7.")
+    ] = None,
     gradebook: Annotated[
-        Path | None, Option(help="A Canvas gradebook or Moodle worksheet to fill in a copy of.")
+        Path | None, Option(help="A Canvas gradebook or Moodle worksheet. It is remembered.")
     ] = None,
     column: Annotated[str | None, Option(help="The gradebook's column for these grades.")] = None,
+    student: Annotated[
+        list[str] | None,
+        Option(help="Whose the file is: an id, login, e-mail address or name. Twice for a pair."),
+    ] = None,
+    late: Annotated[bool, Option("--late", help="Mark these files as handed in late.")] = False,
+    course: CourseFile = None,
+    jobs: Annotated[int | None, Option(min=1, help="Default: one for each core.")] = None,
     no_sandbox: Annotated[
         bool, Option("--no-sandbox", help="Run students' code with all of your own rights.")
     ] = False,
 ) -> None:
-    """Grade a class. Run it again to grade only what has changed."""
+    """Grade a class, or add files to one. Only what has changed is graded."""
     from autograder import grading
+    from autograder.sandbox.client import chosen_mode
 
-    if no_sandbox:
-        os.environ["PS7_SANDBOX"] = "none"
-    if not grading.grade(submissions, assignment, out, jobs, gradebook, column):
+    sandbox = "none" if no_sandbox else chosen_mode()
+    if not grading.grade(
+        submissions,
+        assignment,
+        out,
+        jobs,
+        gradebook,
+        column,
+        students=student or [],
+        late=late,
+        course=course,
+        sandbox=sandbox,
+    ):
         raise typer.Exit(1)
 
 
 @app.command()
+def marks(
+    out: Results,
+    files: Annotated[
+        list[Path] | None, Argument(help="CSV files with student,exercise,points,comment.")
+    ] = None,
+) -> None:
+    """Record points, comments and penalties. The formgrader's are picked up too."""
+    from autograder.results import commands
+
+    commands.marks(files or [], out)
+
+
+@app.command()
+def withdraw(
+    student: Annotated[str, Argument(help="An id, login, e-mail address or name.")],
+    out: Results,
+    file: Annotated[
+        int | None, Option(min=1, help="Its number on their staff page. Default: the latest.")
+    ] = None,
+) -> None:
+    """Set a student's file aside, so that their earlier one counts again."""
+    from autograder.results import commands
+
+    commands.withdraw(student, file, out)
+
+
+@app.command()
 def gradescope(
-    out: Annotated[Path, Option(help="The zip to write.", dir_okay=False)], name: Name = "ps7"
+    out: Annotated[Path, Option(help="The zip to write.", dir_okay=False)],
+    name: Name = "ps7",
+    course: CourseFile = None,
 ) -> None:
     """Write the Gradescope autograder zip."""
-    from autograder.authoring.assignment import load
-    from autograder.gradescope import archive as gradescope
+    from autograder.gradescope import archive
 
-    gradescope.write_zip(load(name), out)
+    archive.write_zip(adapted(name, course), out)
     print(f"Upload {out} to Gradescope, and choose a container with 3 GB. It holds the solutions.")
 
 
@@ -120,6 +185,7 @@ def notebooks(names: Annotated[list[str] | None, Argument()] = None) -> None:
 
 
 def main() -> None:
+    sys.stdout.reconfigure(errors="replace")  # type: ignore[union-attr]  # names, on Windows
     try:
         app()
     except (SetupError, OSError) as error:

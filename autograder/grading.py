@@ -1,225 +1,259 @@
-"""`ps7 grade`: take a class through nbgrader, several students at a time."""
+"""`ps7 grade`: files → submissions → answers → judge → reports → results folder → pages and sheets.
 
-import hashlib
-import json
-import multiprocessing
-import os
-import signal
+Judging runs on an executor. Only this process writes to the results folder.
+"""
+
 import sys
-import threading
-import traceback
-from collections.abc import Iterator, Sequence
-from concurrent.futures import BrokenExecutor, ProcessPoolExecutor, as_completed
-from dataclasses import replace
+import time
+from collections.abc import Callable, Sequence
+from concurrent.futures import FIRST_COMPLETED, BrokenExecutor, Executor, Future, wait
+from contextlib import AbstractContextManager
 from pathlib import Path
 
 import nbformat
-import psutil
-from filelock import FileLock, Timeout
-from nbgrader.converters import Autograde
 from tqdm import tqdm
-from traitlets.config import Config
 
-from autograder import plugin
-from autograder.authoring.assignment import FOLDER, Assignment, grade_id, load
-from autograder.authoring.bundle import bundle
+from autograder.authoring.assignment import Assignment, load
+from autograder.authoring.course import Course
 from autograder.authoring.release import (
-    convert,
-    generate,
     source_notebook,
-    support_files,
+    student_notebook,
     write_notebook,
+    write_source,
 )
-from autograder.judging.judge import Report, judge_for
-from autograder.results import pages
+from autograder.judging.judge import judge
+from autograder.judging.report import Report
+from autograder.judging.setup import Setup
+from autograder.results import receiving
+from autograder.results.commands import refuse_to_overwrite, remembered_scheme
+from autograder.results.folder import OUTPUTS, ResultsFolder, is_results_folder, locked
+from autograder.results.gradebook import read_marks
 from autograder.results.lms import Sheet
-from autograder.results.records import Record, Results
-from autograder.sandbox.client import mode
-from autograder.submissions.answers import recover
-from autograder.submissions.intake import Submission, collect
+from autograder.results.publishing import publish
+from autograder.results.records import Scheme, digest_of, write
+from autograder.results.sheets import write_grades
+from autograder.results.standing import UNFINISHED, Standing, standing_of, standings
+from autograder.submissions.answers import Answers, answers_in
 from autograder.submissions.notebook_file import Unreadable
-from detlab.backbone import Backbone
+from autograder.workers import default_jobs, local_processes
 from detlab.files import SetupError
-from detlab.voc import load_split
-from detlab.voc.dataset import GENERATED_NOTICE, data_folder, on_disk, settings
 
-MEMORY_PER_JOB = 1.5 * 2**30
+Judge = Callable[[Setup, Answers], Report]
+Executors = Callable[[int], AbstractContextManager[Executor]]  # given the number of jobs
 
 
 def grade(
-    source: Path,
-    name: str,
+    source: Path | None,
+    name: str | None,
     out: Path,
     jobs: int | None = None,
     gradebook: Path | None = None,
     column: str | None = None,
+    *,
+    students: Sequence[str] = (),
+    late: bool = False,
+    course: Path | None = None,
+    sandbox: str = "kernel",
+    executors: Executors = local_processes,
+    judge: Judge = judge,
 ) -> bool:
-    """Write all the results into `out`. False if the harness left someone ungraded."""
-    assignment = load(name)
-    mode()
-    submissions = collect(source, name, exclude=out)
-    sheet = Sheet.read(gradebook, name, column) if gradebook else None
-    if not on_disk():
-        raise SetupError(f"{data_folder()} holds no data set. Run `ps7 data`, or set PS7_DATA.")
-    out.mkdir(parents=True, exist_ok=True)
-    try:
-        with FileLock(out / ".lock", timeout=0):
-            results = Results(out.absolute(), assignment)
-            try:
-                grade_class(submissions, results, jobs or default_jobs())
-            except KeyboardInterrupt:
-                print("\nStopped. Run the same command again to grade the rest.", file=sys.stderr)
-                sheet = None
-            return publish(results, submissions, sheet)
-    except Timeout:
-        raise SetupError(f"Another `ps7 grade` is writing to {out}. Wait for it to end.") from None
+    """Add `source` to the class in `out`, and grade what is due. False if something is left."""
+    refuse_to_overwrite(out, gradebook)
+    if source is None and (students or late or not is_results_folder(out)):
+        raise SetupError("Give the submissions: a notebook, a folder, or a Canvas or Moodle zip.")
+    if column and not gradebook:
+        raise SetupError("--column chooses a column of the sheet. Give --gradebook with it.")
+    with locked(out):
+        folder, setup = open_class(out, name, course, sandbox)
+        if gradebook:
+            folder.use_sheet(read_sheet(gradebook, column, folder))
+        deliveries, left_out = [], list[str]()
+        if source and students:
+            deliveries = [receiving.named_by_staff(source, students, folder)]
+        elif source:
+            deliveries, left_out = receiving.named_by_files(source, folder)
+
+        # Whatever could be refused has been checked. From here on, the folder changes.
+        folder.remove_uploads()
+        folder.save_class()
+        write_course(setup.assignment, folder)
+        try:
+            receiving.receive_all(deliveries, folder, by_staff=bool(students), late=late)
+            judge_class(folder, setup, jobs or default_jobs(), executors, judge)
+        except KeyboardInterrupt:
+            print("\nStopped. Run the same command again to grade the rest.", file=sys.stderr)
+            publish(folder)
+            return False
+        folder.remarks += left_out
+        return not any(s.status in UNFINISHED for s in publish(folder).values()) and not left_out
 
 
-def default_jobs() -> int:
-    cores = len(os.sched_getaffinity(0)) if sys.platform == "linux" else os.cpu_count() or 1
-    return max(1, min(cores, int(psutil.virtual_memory().available / MEMORY_PER_JOB)))
-
-
-def tests_digest(assignment: Assignment) -> str:
-    """Changes with anything but the submission that a grade depends on."""
-    digest = hashlib.sha256((FOLDER / assignment.name / "master.py").read_bytes())
-    modules = ["autograder.plugin", "autograder.sandbox.zygote", f"{assignment.package}.hidden"]
-    code = bundle(f"import {module}" for module in modules).files | support_files(assignment).files
-    for content in code.values():
-        digest.update(content)
-    for split in load_split("train"), load_split("val"):
-        digest.update(f"{split.digest()} {split.classes}".encode())
-        for column in split.sizes, *vars(split.objects).values():
-            digest.update(column.numpy().tobytes())
-    digest.update(f"{Backbone().digest()} {assignment.pass_mark()}".encode())
-    return digest.hexdigest()
-
-
-def grade_class(submissions: Sequence[Submission], results: Results, jobs: int) -> None:
-    assignment = results.assignment
-    generate(source_notebook(assignment), results.course)
-    tests = tests_digest(assignment)
-    records = [take_in(submission, tests, results) for submission in submissions]
-    given = {record.key for record in records}
-    earlier = [
-        brought_up(r, tests, results) for r in results.records.values() if r.key not in given
-    ]
-    results.start(records, earlier)
-    if waiting := [row.record for row in results.rows.values() if row.status == "pending"]:
-        assignment.prepare()
-        finished = in_parallel(waiting, results, jobs)
-        for record in tqdm(finished, "grading", len(waiting), unit="submission"):
-            results.update(record)
-
-
-def take_in(submission: Submission, tests: str, results: Results) -> Record:
-    """Put a notebook where nbgrader expects it, unless it has been graded as it is."""
-    record = Record(submission.student, submission.key, submission.file, "pending")
-    record = replace(record, notes=list(submission.notes), attempts=submission.attempts)
-    record = replace(record, late=submission.late, generated=settings().generated)
-    try:
-        notebook = submission.read()
-    except Unreadable as error:
-        return record.failed(error.status, error.message)
-    fingerprint = fingerprint_of(notebook, tests)
-    old = results.records.get(record.key)
-    if old and old.fingerprint == fingerprint and results.is_complete(old):
-        return replace(record, status="graded", fingerprint=fingerprint)
-    write_notebook(notebook, results.notebook("submitted", record.key))
-    return replace(record, fingerprint=fingerprint)
-
-
-def brought_up(record: Record, tests: str, results: Results) -> Record:
-    """A student of an earlier run. If the tests have changed, the kept notebook is graded again."""
-    if record.status not in ("graded", "pending"):
-        return record
-    path = results.notebook("submitted", record.key)
-    if not path.exists():
-        return record.failed("harness_error", f"{path} has gone. Give this student's file again.")
-    fingerprint = fingerprint_of(nbformat.read(path, 4), tests)
-    if record.fingerprint == fingerprint and results.is_complete(record):
-        return record
-    return replace(
-        record, status="pending", fingerprint=fingerprint, generated=settings().generated
-    )
-
-
-def fingerprint_of(notebook: nbformat.NotebookNode, tests: str) -> str:
-    cells = [[cell.cell_type, grade_id(cell), cell.source] for cell in notebook.cells]
-    return hashlib.sha256(json.dumps([tests, cells]).encode()).hexdigest()
-
-
-def in_parallel(waiting: Sequence[Record], results: Results, jobs: int) -> Iterator[Record]:
-    # Processes, because nbgrader changes directory. Forked ones share torch and the data.
-    context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
-    pool = ProcessPoolExecutor(min(jobs, len(waiting)), context, initializer=start_worker)
-    try:
-        futures = {
-            pool.submit(grade_one, r, results.out, results.assignment.name): r for r in waiting
-        }
-        for future in as_completed(futures):
-            record = futures.pop(future)
-            try:
-                yield future.result()
-            except BrokenExecutor:
-                yield record.failed("harness_error", "A grading process died. Try fewer --jobs.")
-    finally:
-        for worker in multiprocessing.active_children():
-            worker.kill()
-        pool.shutdown(cancel_futures=True)
-
-
-def start_worker() -> None:
-    """Leave Ctrl-C to the parent, and do not outlive it."""
-
-    def wait_for_parent() -> None:
-        multiprocessing.parent_process().join()  # type: ignore[union-attr]
-        os._exit(1)
-
-    signal.signal(signal.SIGINT, signal.SIG_IGN)
-    threading.Thread(target=wait_for_parent, daemon=True).start()
-
-
-def grade_one(record: Record, out: Path, name: str) -> Record:
-    """`nbgrader autograde` for one student, with our config."""
-    results = Results(out, load(name), read=False)
-    config = Config()
-    plugin.configure(config)
-    try:
-        recover(nbformat.read(results.notebook("submitted", record.key), 4), load(name))
-        convert(
-            Autograde, config, root=str(results.course), assignment_id=name, student_id=record.key
-        )
-        graded = nbformat.read(results.notebook("autograded", record.key), 4)
-    except Unreadable as error:
-        return record.failed(error.status, error.message)
-    except Exception:
-        judge_for.cache_clear()  # the next student gets a new sandbox
-        results.log(record.key, traceback.format_exc())
-        return record.failed("harness_error", f"The grader failed: see logs/{record.key}.txt.")
-    results.save_report(record.key, Report.from_json(graded.metadata[plugin.REPORT]))
-    return replace(record, status="graded")
-
-
-def publish(results: Results, submissions: Sequence[Submission], sheet: Sheet | None) -> bool:
-    """Write the pages and the gradebook's copy, and say what needs a look."""
-    rows, lines = results.rows, []
-    if sheet:
-        totals = [(submission, rows[submission.key].total) for submission in submissions]
-        unmatched = sheet.fill(totals, results.out_of, results.out / "upload.csv")
-        lines.append(f"{results.out / 'upload.csv'} has the grades in the column {sheet.column!r}.")
-        if unmatched.not_in_sheet:
-            lines.append(
-                f"Handed in, but not in the gradebook: {'; '.join(unmatched.not_in_sheet)}"
+def open_class(
+    out: Path, name: str | None, course_file: Path | None, sandbox: str
+) -> tuple[ResultsFolder, Setup]:
+    """The folder, with the formgrader's marks read in and the assignment as it is now."""
+    old = remembered_scheme(out)
+    if old and name not in (None, old.name):
+        raise SetupError(f"{out} holds the results of {old.name}. Choose another --out.")
+    course = Course.find(course_file)
+    place = digest_of(str((course_file or Path("course.toml")).resolve()))
+    remarks = []
+    # A course.toml that is only found here, and is not the one that was used, changes nothing.
+    if old and (course is None or (not course_file and old.course_place not in ("", place))):
+        if course and course.text != old.course:
+            remarks.append(
+                f"The course.toml here is not the one that {out} was graded with, so it was "
+                "ignored. To use it, add --course course.toml."
             )
-        if missing := unmatched.without_submission:
-            lines.append(f"In the gradebook, but with no submission: {'; '.join(missing)}")
-    pages.write_all(results, lines)
+        course, place = Course(old.course), old.course_place
+    assignment = load(old.name if old else name or "ps7", course or Course())
+    secrets = [out.resolve() / name for name in ("records", *OUTPUTS)]
+    setup = Setup.of(assignment, sandbox, secrets)
+    scheme = Scheme(
+        name=assignment.name,
+        title=assignment.title,
+        points=assignment.points,
+        written=list(assignment.written),
+        result_id=assignment.result_id,
+        result_name=assignment.task.result,
+        notice=assignment.task.notice(),
+        course=assignment.course.text,
+        tests=setup.digest,
+        course_place=place,
+    )
+    source_notebook(assignment)  # refuses an unfilled {{name}}
+    folder = ResultsFolder(out, old or scheme)
+    read_marks(folder)
+    folder.scheme = scheme
+    folder.remarks += remarks
+    return folder, setup
 
-    graded = sum(row.total is not None for row in rows.values())
-    attention = sum(row.needs_attention for row in rows.values())
-    print(f"{graded} of {len(rows)} graded, and {attention} to look at.", *lines, sep="\n")
-    print(f"Grades: {results.out / 'grades.csv'}\nOpen {results.out / 'index.html'}")
-    if settings().generated:
-        print(GENERATED_NOTICE)
-    return not any(row.status in ("pending", "harness_error") for row in rows.values())
+
+def read_sheet(path: Path, column: str | None, folder: ResultsFolder) -> Sheet:
+    """A newer export of the same class keeps the column that was chosen before."""
+    old = folder.sheet
+    try:
+        sheet = Sheet.read(path, folder.scheme.name, column or (old.column if old else None))
+    except SetupError:
+        if column or not old:
+            raise
+        sheet = Sheet.read(path, folder.scheme.name)
+    linked = {r.person for r in folder.records.values() if folder.roster.person(r)}
+    if linked and not linked & {f"{sheet.lms} {person.id}" for person in sheet.people}:
+        raise SetupError(
+            f"{path} lists none of the students in {folder.out}. Give one sheet of this whole "
+            "class, or choose another --out for another class."
+        )
+    return sheet
+
+
+def write_course(assignment: Assignment, folder: ResultsFolder) -> None:
+    """nbgrader's source and release, which the formgrader and the markers' pages are made from."""
+    source, (kept, release) = (
+        source_notebook(assignment),
+        map(folder.in_course, ("source", "release")),
+    )
+    same = kept.exists() and kept.read_bytes().strip() == nbformat.writes(source).encode()
+    if not (same and release.exists() and is_results_folder(folder.out)):
+        kept.unlink(missing_ok=True)
+        write_notebook(student_notebook(source), release)
+    write_source(source, folder.course)
+    folder.reread_notebooks()
+
+
+def judge_class(
+    folder: ResultsFolder, setup: Setup, jobs: int, executors: Executors, judge: Judge
+) -> None:
+    """Until nobody is pending: if a file is the wrong notebook, an earlier one may be due."""
+    for record in folder.records.values():
+        for attempt in record.attempts:
+            attempt.error = ""
+    recorder = Recorder(folder)
+    while waiting := [s for s in recorder.everyone.values() if s.status == "pending"]:
+        setup.assignment.prepare()
+        jobs = min(jobs, len(waiting))
+        with (
+            executors(jobs) as executor,
+            tqdm(desc="grading", total=len(waiting), unit="submission") as recorder.bar,
+        ):
+            for standing in waiting:
+                if not recorder.start(
+                    standing, lambda answers: executor.submit(judge, setup, answers)
+                ):
+                    break
+                recorder.finish(leaving=2 * jobs)
+            recorder.finish(leaving=0)
+
+
+class Recorder:
+    """Hands out the work, and records each report as it comes."""
+
+    def __init__(self, folder: ResultsFolder):
+        self.folder, self.everyone = folder, standings(folder)
+        self.running: dict[Future[Report], str] = {}  # the name that each report will have
+        self.owners: dict[str, list[Standing]] = {}  # by that name: equal answers are judged once
+        self.bar = tqdm(disable=True)
+        self.next_writing = 0.0
+        self.write_grades()
+
+    def start(self, standing: Standing, submit: Callable[[Answers], Future[Report]]) -> bool:
+        """False if the executor has broken down, and a new one is needed."""
+        folder, attempt = self.folder, standing.attempt
+        assert attempt
+        try:
+            answers = answers_in(folder.notebook(attempt))
+        except (OSError, Unreadable):
+            note = f"{folder.file(attempt)} is missing or damaged. Give this student's file again."
+            self.record(standing, "", Report("harness_error", notes=[note], log=note))
+            return True
+        name = digest_of(folder.scheme.tests, answers.digest())
+        if name in self.owners:
+            self.owners[name].append(standing)
+        elif report := folder.report(name):
+            self.record(standing, name, report)
+        else:
+            try:
+                self.running[submit(answers)] = name
+            except BrokenExecutor:
+                if not self.running:
+                    self.record(standing, name, died())
+                return False
+            self.owners[name] = [standing]
+        return True
+
+    def finish(self, leaving: int) -> None:
+        """Wait until no more than `leaving` jobs are running."""
+        while len(self.running) > leaving:
+            for future in wait(self.running, return_when=FIRST_COMPLETED).done:
+                name, error = self.running.pop(future), future.exception()
+                report = died(repr(error)) if error else future.result()
+                if report.marks and report.status != "harness_error":
+                    self.folder.save_report(name, report)
+                for standing in self.owners.pop(name):
+                    self.record(standing, name, report)
+
+    def record(self, standing: Standing, name: str, report: Report) -> None:
+        folder, record, attempt = self.folder, standing.record, standing.attempt
+        assert attempt
+        log = folder.out / "logs" / f"{record.key}.txt"
+        if report.status == "harness_error":
+            attempt.error = report.notes[0]
+            write(log, report.log)
+        else:
+            attempt.report, attempt.tests = name, folder.scheme.tests
+            attempt.refusal = None if report.marks else (report.status, report.notes[0])
+            log.unlink(missing_ok=True)
+        folder.save(record)
+        self.everyone[record.key] = standing_of(record, folder)
+        self.bar.update()
+        self.write_grades()
+
+    def write_grades(self) -> None:
+        """As often as fits into a twentieth of the time, which keeps a large class linear."""
+        if (start := time.monotonic()) >= self.next_writing:
+            write_grades(self.everyone.values(), self.folder, for_upload=False)
+            self.next_writing = start + 20 * (time.monotonic() - start)
+
+
+def died(log: str = "") -> Report:
+    return Report("harness_error", notes=["A grading process died. Try fewer --jobs."], log=log)

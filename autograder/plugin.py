@@ -1,27 +1,33 @@
-"""How nbgrader grades these assignments: two preprocessors, an exporter and their config."""
+"""How an instructor's own nbgrader course grades these assignments, with the same judge."""
 
 import csv
 import functools
+import json
 from pathlib import Path
 from typing import Any
 
 import nbformat
 from nbformat import NotebookNode
-from nbformat.v4 import new_code_cell, new_output
 from nbgrader.api import Gradebook, MissingEntry
 from nbgrader.converters import Autograde, GenerateFeedback
 from nbgrader.plugins import CsvExportPlugin
 from nbgrader.preprocessors import ClearHiddenTests, Execute, NbGraderPreprocessor
 from traitlets.config import Config
 
-from autograder.authoring.assignment import Assignment, grade_id, is_test, load
+from autograder.authoring.assignment import Assignment, load
+from autograder.authoring.course import Course
+from autograder.authoring.master import grade_id, is_test
 from autograder.authoring.release import hidden_tests
-from autograder.judging.judge import Report, judge_for
-from autograder.submissions.answers import Answers, recover
+from autograder.judging.judge import judge
+from autograder.judging.report import Report
+from autograder.judging.setup import Setup
+from autograder.results.formgrader import filled_in, show_verdicts
+from autograder.sandbox.client import chosen_mode
+from autograder.submissions.answers import answers_in
 from autograder.submissions.notebook_file import read_notebook
 from detlab.files import SetupError
 
-REPORT = "ps7_report"  # the key in an autograded notebook's metadata
+REPORT = "ps7_report"  # nbgrader's steps share nothing but the notebook, so this is in its metadata
 
 
 def configure(c: Config) -> None:
@@ -35,11 +41,29 @@ def configure(c: Config) -> None:
     running = (Execute, "nbgrader.preprocessors.Execute")
     c.Autograde.sanitize_preprocessors = [Rebuild, *steps(Autograde, "sanitize_preprocessors")]
     c.Autograde.autograde_preprocessors = [
-        Score if step in running else step for step in steps(Autograde, "autograde_preprocessors")
+        *(Score if s in running else s for s in steps(Autograde, "autograde_preprocessors")),
+        WithholdDoubtful,
     ]
     feedback = steps(GenerateFeedback, "preprocessors")
     c.GenerateFeedback.preprocessors = [*feedback, ClearOurHiddenTests]
     c.ExportApp.setdefault("plugin_class", Export)
+
+
+@functools.cache
+def _setup(assignment: Assignment, secrets: tuple[Path, ...]) -> Setup:
+    return Setup.of(assignment, chosen_mode(), secrets)
+
+
+def _adapted(name: str, release: NotebookNode) -> Assignment:
+    return load(name, Course(release.metadata.get("ps7_course", "")))
+
+
+def _judged(notebook: NotebookNode, assignment: Assignment, *secrets: Path) -> Report:
+    """Raises SetupError if there is nothing to score, so that nbgrader records no score."""
+    report = judge(_setup(assignment, secrets), answers_in(notebook))
+    if not report.marks:
+        raise SetupError(f"{report.notes[0]}\n{report.log}".strip())
+    return report
 
 
 class Rebuild(NbGraderPreprocessor):
@@ -59,47 +83,11 @@ class Rebuild(NbGraderPreprocessor):
             nb.metadata.pop(REPORT, None)
             return nb, resources
 
-        assignment = load(release.metadata.ps7)
-        answers = recover(nb, assignment)
-        report = judge_for(assignment.name, Path(course.root))(answers)
-        fill_in_code(release, answers, assignment)
-        report.notes += fill_in_written_answers(release, nb, assignment)
-        release.metadata[REPORT] = report.to_json()
-        return release, resources
-
-
-def fill_in_code(release: NotebookNode, answers: Answers, assignment: Assignment) -> None:
-    """For people to read in the formgrader. Nothing runs this notebook."""
-    cells = {grade_id(cell): cell for cell in release.cells}
-    for exercise in assignment.exercises:
-        written = dict.fromkeys(answers.cells[n] for n in exercise.names if n in answers.cells)
-        if written:
-            cells[exercise.answer_id].source = "\n\n".join(written)
-    if helpers := [s.source for s in answers.own if not s.binds & answers.programs.keys()]:
-        first = next(cells[e.answer_id] for e in assignment.exercises if e.names)
-        source = "\n".join(["# The student's own imports and helpers", *helpers])
-        release.cells.insert(release.cells.index(first), new_code_cell(source, id="helpers"))
-
-
-def fill_in_written_answers(
-    release: NotebookNode, submitted: NotebookNode, assignment: Assignment
-) -> list[str]:
-    """Copy the manually graded cells. Returns a note on each that could not be identified."""
-    notes, ours = [], {exercise.answer_id for exercise in assignment.exercises}
-    handed_out = {cell.source.strip() for cell in release.cells}
-    for cell in release.cells:
-        if cell.metadata.get("nbgrader", {}).get("solution") and grade_id(cell) not in ours:
-            copies = [c for c in submitted.cells if grade_id(c) == grade_id(cell)]
-            copies = copies or [c for c in submitted.cells if c.get("id") == cell.id]
-            if not copies:
-                copies = [c for c in submitted.cells if c.cell_type == cell.cell_type]
-                notes.append(
-                    f"The cell {grade_id(cell)} was not found, so the grader is shown all the new "
-                    f"{cell.cell_type} cells in its place."
-                )
-            new = dict.fromkeys(c.source for c in copies if c.source.strip() not in handed_out)
-            cell.source = "\n\n".join(new) or cell.source
-    return notes
+        submitted = read_notebook(json.dumps(nb).encode())
+        report = _judged(submitted, _adapted(release.metadata.ps7, release), Path(course.root))
+        notebook = filled_in(release, submitted, report)
+        notebook.metadata[REPORT] = report.to_json()
+        return notebook, resources
 
 
 class Score(Execute):
@@ -108,21 +96,32 @@ class Score(Execute):
     def preprocess(self, nb: NotebookNode, resources: Any = None, km: Any = None) -> Any:
         if REPORT not in nb.metadata:
             return super().preprocess(nb, resources)
-        by_id = {marks.exercise: marks for marks in Report.from_json(nb.metadata[REPORT]).marks}
+        report = Report.from_json(nb.metadata.pop(REPORT))  # it shows hidden inputs
+        judged = {marks.exercise for marks in report.marks}
         for cell in filter(is_test, nb.cells):
             id = str(grade_id(cell))
-            if id not in by_id or not cell.source.endswith(hidden_tests(nb.metadata.ps7, id)):
+            if id not in judged or not cell.source.endswith(hidden_tests(nb.metadata.ps7, id)):
                 raise SetupError(
                     f"The test cell {id} was edited or added in nbgrader's source folder, where it "
                     "would not run. Hidden tests belong in the assignment's hidden.py."
                 )
-            lines = [f"{v.what}: {v.problem or 'passed'}\n" for v in by_id[id].verdicts]
-            # nbgrader gives full marks for anything but a plain number here.
-            earned = {"text/plain": repr(by_id[id].points(cell.metadata.nbgrader.points))}
-            cell.outputs = [
-                new_output("stream", text="".join(lines)),
-                new_output("execute_result", earned),
-            ]
+        show_verdicts(nb, report)
+        resources["nbgrader"]["ps7_doubts"] = {m.exercise: m.doubt for m in report.marks if m.doubt}
+        return nb, resources
+
+
+class WithholdDoubtful(NbGraderPreprocessor):
+    """An exercise in doubt gets no score until a marker gives it one."""
+
+    def preprocess(self, nb: NotebookNode, resources: Any) -> tuple[NotebookNode, Any]:
+        about = resources["nbgrader"]
+        for id, doubt in about.pop("ps7_doubts", {}).items():
+            self.log.warning("%s: grade %s by hand. %s", about["student"], id, doubt)
+            with Gradebook(about["db_url"]) as gradebook:
+                names = about["notebook"], about["assignment"], about["student"]
+                grade = gradebook.find_grade(id, *names)
+                grade.auto_score, grade.needs_manual_grade = None, True
+                gradebook.db.commit()
         return nb, resources
 
 
@@ -132,7 +131,7 @@ class ClearOurHiddenTests(ClearHiddenTests):
 
 
 class Export(CsvExportPlugin):
-    """nbgrader's CSV, with no score in place of 0 where autograding failed or was cut short."""
+    """nbgrader's CSV, with no score in place of 0 where autograding failed or is in doubt."""
 
     def export(self, gradebook: Gradebook) -> None:
         super().export(gradebook)
@@ -145,19 +144,25 @@ class Export(CsvExportPlugin):
             except MissingEntry:
                 continue
             grades = [grade for notebook in submission.notebooks for grade in notebook.grades]
-            if all(grade.auto_score is None and grade.manual_score is None for grade in grades):
+            written = {c.name for notebook in submission.notebooks for c in notebook.comments}
+            unset = [g for g in grades if g.needs_manual_grade and g.manual_score is None]
+            if len(unset) == len(grades) or any(grade.name not in written for grade in unset):
                 row[header.index("raw_score")] = row[header.index("score")] = ""
         with path.open("w", newline="") as file:
             csv.writer(file, lineterminator="\n").writerows([header, *rows])
 
 
 @functools.cache
-def _report_in_kernel(name: str) -> Report:
-    notebook = read_notebook(Path(f"{name}.ipynb").read_bytes())
-    return judge_for(name)(recover(notebook, load(name)))
+def _in_kernel(name: str) -> tuple[Assignment, Report]:
+    path = Path(f"{name}.ipynb")
+    assignment = _adapted(name, nbformat.read(path, 4))
+    return assignment, _judged(read_notebook(path.read_bytes()), assignment)
 
 
 def points(name: str, exercise: str) -> float:
     """What a hidden test does when a kernel runs it, as in `nbgrader validate`: the same judge."""
-    out_of = next(e.points for e in load(name).exercises if e.id == exercise)
-    return next(m for m in _report_in_kernel(name).marks if m.exercise == exercise).points(out_of)
+    assignment, report = _in_kernel(name)
+    marks = next(marks for marks in report.marks if marks.exercise == exercise)
+    if marks.doubt:
+        raise SetupError(f"{exercise} must be graded by hand. {marks.doubt}")
+    return marks.points(assignment.points[exercise])

@@ -4,7 +4,6 @@ import csv
 import random
 import statistics
 import tempfile
-import timeit
 from pathlib import Path
 
 import typer
@@ -12,8 +11,6 @@ from nbformat import NotebookNode
 
 from autograder.authoring.assignment import load
 from autograder.authoring.release import solution_notebook, source_notebook, write_notebook
-from autograder.results import pages
-from autograder.results.records import Results
 from autograder.samples import Sample
 from benchmarks.measure import measure
 
@@ -53,10 +50,6 @@ def main(students: int = 30, stock: int = 30, jobs: int = 2) -> None:
         print(f"ps7 grade, {students} submissions, {jobs} jobs: {ours}")
         print(f"  mean score {statistics.mean(totals):.1f}")
         print("again, with nothing changed:", measure(*grade))
-        results = Results(root / "out", ps7)
-        results.start(list(results.records.values()), [])
-        seconds = timeit.timeit(lambda: pages.write_all(results, []), number=1)
-        print(f"  of which the class and feedback pages: {seconds:.2f} s", flush=True)
 
         if stock:
             # Its test cells hold only the visible checks, which favours it.

@@ -4,7 +4,6 @@ import io
 import json
 import os
 import pickle
-import re
 import tracemalloc
 import zipfile
 
@@ -13,7 +12,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from autograder.submissions import intake, notebook_file
+from autograder.submissions import intake, listing, notebook_file
 from autograder.submissions.notebook_file import Unreadable, read_notebook
 from detlab.files import SetupError
 
@@ -77,6 +76,26 @@ def test_only_what_grading_needs_is_kept():
             "execution_count": None,
         }
     ]
+
+
+def test_outputs_are_bounded_and_hold_no_script():
+    shown = {"text/html": "<script>", "image/svg+xml": "<svg>", "image/png": "QUJD\n"}
+    outputs = [
+        {"output_type": "stream", "text": ["first\n", "." * 100_000, "last"]},
+        *[{"output_type": "display_data", "data": shown}] * 100,
+        {"output_type": "error", "ename": "Oops", "evalue": "why", "traceback": ["long"]},
+    ]
+    (cell,) = read_notebook(notebook(outputs=outputs, execution_count=3)).cells
+    text, picture, *_, error = cell.outputs
+    assert cell.execution_count == 3 and len(cell.outputs) == 20 and len(text.text) < 4_100
+    assert text.text.startswith("first") and text.text.endswith("last")
+    assert picture.data == {"text/plain": "", "image/png": "QUJD"}
+    assert (error.ename, error.evalue) == ("Oops", "why")
+
+
+def test_a_limit_is_given_with_the_size_and_with_advice_that_helps():
+    with pytest.raises(Unreadable, match="has 5,001 cells, and the limit is 5,000. Delete"):
+        read_notebook(REFUSED["cells"][0])
 
 
 @pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
@@ -171,7 +190,7 @@ def test_a_plain_class(collect, wrapper):
         "h": "not_a_notebook",
         "i": "corrupt",
     }
-    assert {(s.attempts, s.notes, s.lms_id) for s in found} == {(1, (), None)}
+    assert {(s.attempts, s.notes, s.lms) for s in found} == {(1, (), None)}
 
 
 @pytest.mark.parametrize(
@@ -184,11 +203,33 @@ def test_a_plain_class(collect, wrapper):
         (["all/ps7_a.ipynb", "all/ps7_b.ipynb"], ["ps7_a", "ps7_b"]),
         (["all/1.ipynb", "all/2.ipynb"], ["1", "2"]),
         (["all/a/ps7.ipynb", "all/b/ps7.ipynb"], ["a", "b"]),
-        (["hw_2025_10_a.ipynb", "hw_2025_10_b.ipynb"], ["hw_2025_10_a", "hw_2025_10_b"]),
+        (["X/a.ipynb", "X/b.ipynb", "Y/c.ipynb", "Y/d.ipynb"], ["a", "b", "c", "d"]),
+        (["X/a.ipynb", "X/b.ipynb", "Y/a.ipynb", "Y/d.ipynb"], ["X/a", "Y/a", "b", "d"]),
+        ([f"sec{n // 2}/s{n}00/ps7.ipynb" for n in range(4)], ["s000", "s100", "s200", "s300"]),
+        (["X/a_1_2_ps7.ipynb", "Y/b_3_4_ps7.ipynb"], ["a_1", "b_3"]),
+        (["a/ps7.ipynb", "a/scratch.ipynb", "b/ps7_b.ipynb", "b/notes.ipynb"], ["a", "b"]),
     ],
 )
 def test_whose_files_they_are(collect, names, students):
     assert [s.student for s in collect(dict.fromkeys(names, notebook()))] == students
+
+
+@pytest.mark.parametrize(
+    "names",
+    [
+        ["hw_2025_10_a", "hw_2025_10_b"],
+        ["ps_7_1001_ada", "ps_7_1002_bo"],
+        ["lab_3_1001_ada", "lab_3_1002_bo"],
+        ["ada_2027_01_04", "bo_2027_02_01"],
+        ["ada_2027_11_14_ps7", "bo_2026_12_11_ps7"],
+        ["ps7_1001_2_ada", "ps7_1002_3_bo"],
+        ["section_1_1001_ada", "section_1_1002_bo", "section_2_1003_cy"],
+        ["lab_3_1001_ada"],
+    ],
+)
+def test_names_that_only_look_like_those_of_canvas(collect, names):
+    found = collect({f"{name}.ipynb": notebook() for name in names})
+    assert [(s.student, s.lms) for s in found] == [(name, None) for name in names]
 
 
 def test_canvas(collect):
@@ -211,7 +252,7 @@ def test_canvas(collect):
         "samename_11": "second",
         "samename_12": "namesake",
     }
-    assert [(s.lms_id, s.late, s.attempts) for s in found] == [
+    assert [(s.lms.id, s.lms.late, s.attempts) for s in found] == [
         ("anon_Ab3xZ", True, 1),
         ("13", False, 1),
         ("14", False, 2),
@@ -232,7 +273,7 @@ def test_moodle(collect, joint):
         }
     )
     assert outcomes(found) == {". Single_3": "pdf", "Same Näme_1": "one", "Same Näme_2": "two"}
-    assert [(s.lms_id, s.file) for s in found[1:]] == [("1", "ps7.ipynb"), ("2", "ps7.ipynb")]
+    assert [(s.lms.id, s.file) for s in found[1:]] == [("1", "ps7.ipynb"), ("2", "ps7.ipynb")]
 
 
 def test_the_order_of_attempts(tmp_path):
@@ -246,27 +287,40 @@ def test_the_order_of_attempts(tmp_path):
     assert outcomes(intake.collect(source, "ps7")) == {"a": "empty"}
 
 
-def test_keys_are_safe_unique_and_stable(tmp_path):
-    names = [
-        "Plain-1",
-        "a b",
-        "a_b",
-        "a*b",
-        "学生",
-        "学員",
-        "NUL",
-        "-rf",
-        "Twin",
-        "twin",
-        "x" * 200,
+def test_names_in_any_script(collect):
+    names = ["oneana_101", "शर्माप्रिया_102", "ใจดีสมศักดิ์_103"]
+    files = {f"{name}_900{n}_ps7.ipynb": notebook() for n, name in enumerate(names)}
+    found = collect(files | {f"{names[2]}_9004_ps7-1.ipynb": notebook()})
+    assert [(s.student, s.lms.id) for s in found] == [(name, name[-3:]) for name in names]
+
+
+def test_a_download_among_other_files(collect):
+    download = zipped({"a_1_2_ps7.ipynb": notebook("a"), "b_3_4_ps7.ipynb": notebook("b")})
+    found = collect({"download.zip": download, "c.ipynb": notebook("c")})
+    assert outcomes(found) == {"a_1": "a", "b_3": "b", "c": "c"}
+
+
+def test_an_old_results_folder_is_no_student(collect):
+    old = [
+        "old/course/nbgrader_config.py",
+        "old/course/submitted/b/ps7/ps7.ipynb",
+        "old/index.html",
     ]
-    files = {f"{name}.ipynb": notebook() for name in names}
-    keys = {s.student: s.key for s in intake.collect(as_zip(tmp_path, files), "ps7")}
-    assert len({key.lower() for key in keys.values()}) == len(names)
-    assert all(re.fullmatch(r"\w[\w-]{,99}", key, re.ASCII) for key in keys.values())
-    assert {name for name in names if keys[name] == name} == {"Plain-1", "a_b", "twin"}
-    (alone,) = intake.collect(as_zip(tmp_path, {"a b.ipynb": notebook()}), "ps7")
-    assert alone.key == keys["a b"]
+    assert outcomes(collect(dict.fromkeys(["a.ipynb", *old], notebook("a")))) == {"a": "a"}
+
+
+def test_a_folder_that_could_be_a_student_or_a_section(collect):
+    found = collect(dict.fromkeys(["a/ps7.ipynb", "x/b.ipynb", "x/c.ipynb"], notebook()))
+    assert [(s.student, s.unclear) for s in found] == [("a", False), ("x", True)]
+
+
+def test_one_students_files(tmp_path):
+    source = as_folder(tmp_path, {"a_1_2_ps7.ipynb": notebook("a"), "b.ipynb": notebook("b")})
+    submission = intake.one_students_files(source, "ps7")
+    assert submission.read().cells[0].source == "a" and "over b.ipynb" in submission.notes[0]
+    (tmp_path / "empty").mkdir()
+    with pytest.raises(Unreadable, match="No file was handed in"):
+        intake.one_students_files(tmp_path / "empty", "ps7")
 
 
 def test_results_and_links_are_not_read(tmp_path):
@@ -293,7 +347,7 @@ def test_a_big_output_is_no_obstacle(collect):
 
 def test_files_past_the_limits_are_not_read(collect, monkeypatch):
     monkeypatch.setattr(notebook_file, "MAX_BYTES", 100_000)
-    monkeypatch.setattr(intake, "MAX_FILES_IN_OWN_ZIP", 2)
+    monkeypatch.setattr(listing, "MAX_FILES_IN_OWN_ZIP", 2)
     big = notebook("x" * 5_000_000)
     found = collect(
         {
@@ -313,18 +367,16 @@ def test_files_past_the_limits_are_not_read(collect, monkeypatch):
 def test_a_bad_source_is_explained(tmp_path, monkeypatch):
     (tmp_path / "cut.zip").write_bytes(zipped({"a.ipynb": notebook()})[:-30])
     (tmp_path / "empty").mkdir()
-    download = zipped({"a_1_2_ps7.ipynb": notebook(), "b_3_4_ps7.ipynb": notebook()})
-    source = as_folder(tmp_path, {"download.zip": download, "c.ipynb": notebook()})
+    source = as_folder(tmp_path, {"a.ipynb": notebook(), "c.ipynb": notebook()})
     for name, cause in [
         ("missing", "not a file or a folder"),
         ("cut.zip", "Download it again"),
         ("empty", "no submissions"),
-        ("class", "whole class"),
     ]:
         with pytest.raises(SetupError, match=cause):
             intake.collect(tmp_path / name, "ps7")
     with pytest.raises(SetupError, match="another folder"):
         intake.collect(source, "ps7", exclude=source)
-    monkeypatch.setattr(intake, "MAX_FILES", 1)
+    monkeypatch.setattr(listing, "MAX_FILES", 1)
     with pytest.raises(SetupError, match="over 1 files"):
         intake.collect(source, "ps7")

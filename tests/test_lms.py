@@ -2,13 +2,14 @@
 
 import csv
 import io
-import subprocess
-import sys
+import re
 
 import pytest
 
-from autograder.results.lms import Sheet, Unmatched, as_text
-from autograder.submissions import intake
+from autograder.results.lms import Sheet
+from autograder.results.roster import Roster
+from autograder.results.tables import as_text
+from autograder.submissions.names import LmsName
 from detlab.files import SetupError
 
 CANVAS = """\
@@ -47,19 +48,31 @@ def resaved(text, delimiter):
     return buffer.getvalue()
 
 
-@pytest.fixture
-def fill(tmp_path):
-    """Fill a sheet with {file name: total}. Returns the copy's rows, and who was unmatched."""
+def ours(sheet):
+    """Of a Canvas sheet, only the columns that name the student, and ours."""
+    return [row[:5] + row[6:7] if sheet is CANVAS else row for row in parsed(sheet)]
 
-    def run(sheet, totals, column=None):
+
+@pytest.fixture
+def read(tmp_path):
+    def run(sheet, column=None):
         path = tmp_path / "sheet.csv"
         path.write_bytes(sheet if isinstance(sheet, bytes) else sheet.encode())
-        pairs = []
-        for name, total in totals.items():
-            (tmp_path / f"{name}.ipynb").touch()
-            pairs.append((intake.collect(tmp_path / f"{name}.ipynb", "ps7")[0], total))
-        unmatched = Sheet.read(path, "ps7", column).fill(pairs, 100, tmp_path / "filled.csv")
-        return parsed((tmp_path / "filled.csv").read_bytes().decode()), unmatched
+        return Sheet.read(path, "ps7", column)
+
+    return run
+
+
+@pytest.fixture
+def fill(read):
+    """Fill a sheet with {file name: total}. Returns the copy's rows, and who was unmatched."""
+
+    def run(text, totals, column=None):
+        sheet = read(text, column)
+        roster = Roster(sheet, [], "ps7")
+        people = {name: roster.named_by(name, LmsName.parse(name)) for name in totals}
+        by_id = {person.id: totals[name] for name, person in people.items() if person}
+        return sheet.filled(by_id, 100), [name for name in people if not people[name]]
 
     return run
 
@@ -76,57 +89,116 @@ SAVED = {
 @pytest.mark.parametrize("save", SAVED)
 @pytest.mark.parametrize(
     ("sheet", "file", "row", "column"),
-    [(CANVAS, CANVAS_FILE, 3, 6), (MOODLE, MOODLE_FILE, 1, 4), (GERMAN, MOODLE_FILE, 1, 3)],
+    [(CANVAS, CANVAS_FILE, 3, 5), (MOODLE, MOODLE_FILE, 1, 4), (GERMAN, MOODLE_FILE, 1, 3)],
     ids=["canvas", "moodle", "german"],
 )
 def test_one_cell_changes_scaled_to_the_sheets_maximum(fill, save, sheet, file, row, column):
-    expected = parsed(sheet)
+    expected = ours(sheet)
     expected[row][column] = "43.75"
     assert fill(SAVED[save](sheet), {file: 87.5})[0] == expected
 
 
 def test_no_total_and_an_excused_student_change_nothing(fill):
-    totals = {CANVAS_FILE: None, "namesame_12_2_ps7": None, "excused_14_3_ps7": 80}
-    assert fill(CANVAS, totals) == (parsed(CANVAS), Unmatched([], ["Name, Same (13)"]))
+    assert fill(CANVAS, {"excused_14_3_ps7": 80}) == (ours(CANVAS), [])
 
 
 def test_ids_that_were_saved_as_floats(fill):
-    assert fill(CANVAS.replace(",11,", ",11.0,"), {CANVAS_FILE: 100})[0][3][6] == "50.00"
+    assert fill(CANVAS.replace(",11,", ",11.0,"), {CANVAS_FILE: 100})[0][3][5] == "50.00"
 
 
 def test_a_real_zero_replaces_a_grade(fill):
-    assert fill(CANVAS, {"namesame_12_2_ps7": 0})[0][4][6] == "0.00"
+    assert fill(CANVAS, {"namesame_12_2_ps7": 0})[0][4][5] == "0.00"
 
 
-@pytest.mark.parametrize("name", ["one", "0071", "11", "Student One", "öne_student_PS7"])
+@pytest.mark.parametrize(
+    "name",
+    [
+        "one",
+        "0071",
+        "11",
+        "Student One",
+        "öne_student_PS7",
+        "ps_7_0071_one",
+        "one final (2)",
+        "team_12_11_9001_ps7",
+    ],
+)
 def test_a_plain_file_is_matched_by_login_id_or_name(fill, name):
-    assert fill(CANVAS, {name: 100})[0][3][6] == "50.00"
+    assert fill(CANVAS, {name: 100})[0][3][5] == "50.00"
 
 
 @pytest.mark.parametrize(
     ("sheet", "names"),
     [
         (CANVAS, ["Same Name"]),
-        (CANVAS, ["one", CANVAS_FILE]),
+        (CANVAS, ["team_11", "Group 11", "0071_same1"]),
         (CANVAS, ["anon_Ab3xZ_1_ps7", "dropped_77_1_ps7", MOODLE_FILE]),
-        (MOODLE, [CANVAS_FILE, "12", "Group B_11_assignsubmission_file_ps7"]),
+        (MOODLE, [CANVAS_FILE, "12", *(f"Group {g}_11_assignsubmission_file_" for g in ("B", 11))]),
     ],
-    ids=["namesakes", "two for one row", "unknown ids", "other kinds of number"],
+    ids=["namesakes", "groups", "unknown ids", "other kinds of number"],
 )
 def test_a_doubtful_match_is_reported_and_not_filled_in(fill, sheet, names):
     rows, unmatched = fill(sheet, dict.fromkeys(names, 100))
-    assert rows == parsed(sheet) and len(unmatched.not_in_sheet) == len(names)
+    assert rows == ours(sheet) and unmatched == names
 
 
 def test_anonymous_marking_in_moodle(fill):
     sheet = "Identifier,Status,Grade,Maximum grade\nParticipant 5,-,,10\nParticipant 6,-,,10\n"
     rows, unmatched = fill(sheet, {"Participant_5_assignsubmission_file_ps7": 50})
-    assert rows[1][2] == "5.00" and unmatched == Unmatched([], ["Participant 6 (6)"])
+    assert rows[1][2] == "5.00" and not unmatched
+    german = re.sub("Vollständiger Name,|Student Öne,|Same Name,", "", GERMAN)
+    assert fill(german, {"Teilnehmerin_12_assignsubmission_file_ps7": 50})[0][2][2] == "25.00"
+
+
+def test_vowel_signs_tell_names_apart(fill):
+    sheet = CANVAS.replace('"Öne, Student"', "राम").replace('"Student, Test"', "रमा")
+    assert [row[5] for row in fill(sheet, {"राम": 100})[0][3::4]] == ["50.00", ""]
+
+
+def test_moodle_says_who_was_late_and_who_is_in_a_group(read):
+    text = MOODLE.replace("Status,", "Status,Group,").replace("Submitted,", "Submitted,Owls,")
+    sheet = read(text.replace("Submitted,", "Submitted for grading - 2 days late,", 1))
+    assert [person.late for person in sheet.people] == [True, False]
+    name = LmsName.parse("Owls_12_assignsubmission_file_")
+    owners = Roster(sheet, [], "ps7").owners(name.student, name)
+    assert [record.student for record in owners] == ["Student Öne_11", "Same Name_12"]
+
+
+def test_staff_name_a_student_in_any_way(read):
+    roster = Roster(read(CANVAS), [], "ps7")
+    for who in "11", "0071", "ONE@example.edu", "one", "Student One", "Öne, Student":
+        assert roster.find(who).student == "onestudent_11"
+    with pytest.raises(SetupError, match=r"fits Name, Same \(12\) and Name, Same \(13\)"):
+        roster.find("Same Name")
+    with pytest.raises(LookupError, match="Did you mean 'Excused, Student'"):
+        roster.find("Excuse, Student")
+
+
+def test_keys_are_safe_unique_and_stable():
+    names = [
+        "Plain-1",
+        "a b",
+        "a_b",
+        "a*b",
+        "学生",
+        "学員",
+        "NUL",
+        "-rf",
+        "twin",
+        "Twin",
+        "x" * 200,
+    ]
+    roster = Roster(None, [], "ps7")
+    keys = {name: roster.owners(name, None)[0].key for name in names}
+    assert len({key.lower() for key in keys.values()}) == len(names)
+    assert all(re.fullmatch(r"\w[\w-]{,99}", key, re.ASCII) for key in keys.values())
+    assert {name for name in names if keys[name] == name} == {"Plain-1", "a_b", "twin"}
+    assert Roster(None, [], "ps7").owners("a b", None)[0].key == keys["a b"]
 
 
 @pytest.mark.parametrize("column", ["PS70 (8)", "ps70", "8"])
 def test_choosing_the_column(fill, column):
-    assert fill(CANVAS, {CANVAS_FILE: 50}, column)[0][3][5:7] == ["5.00", ""]
+    assert fill(CANVAS, {CANVAS_FILE: 50}, column)[0][3][5:] == ["5.00"]
 
 
 @pytest.mark.parametrize(
@@ -151,19 +223,7 @@ def test_a_bad_sheet_is_explained(fill, sheet, cause):
         fill(sheet, {})
 
 
-def test_the_original_is_never_overwritten(tmp_path):
-    path = tmp_path / "sheet.csv"
-    path.write_bytes(CANVAS.encode())
-    with pytest.raises(SetupError, match="overwritten"):
-        Sheet.read(path, "ps7").fill([], 100, path)
-
-
 def test_formulas_become_text():
     formulas = ["=1+1", "+1", "-1", "@a", " =1", "\t1"]
     assert [as_text(value) for value in formulas] == [f"'{value}" for value in formulas]
     assert [as_text(value) for value in ("a-b", "")] == ["a-b", ""]
-
-
-def test_reading_files_needs_no_torch():
-    code = "import sys, autograder.results.lms; sys.exit('torch' in sys.modules)"
-    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
