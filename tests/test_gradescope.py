@@ -8,24 +8,26 @@ import sysconfig
 import tempfile
 import time
 import zipfile
+from dataclasses import replace
 from pathlib import Path
 
 import nbformat
 import pytest
 import torch
+from judging import notebook_of, setup
 
 from autograder.authoring.assignment import assignment_names, load
 from autograder.gradescope import archive as gradescope
-from autograder.gradescope import entry as gradescope_run
-from autograder.judging.judge import Judge, Marks, Report, Verdict, judge_for
+from autograder.gradescope import entry
+from autograder.judging.judge import judge
+from autograder.judging.report import Marks, Report, Verdict
 from autograder.samples import Sample
 from autograder.sandbox import confine
-from autograder.sandbox.client import HarnessError
-from autograder.submissions.answers import recover
+from autograder.submissions.answers import answers_in
 from detlab.backbone import Backbone
 from detlab.files import SetupError, cache_folder
 from detlab.voc import load_split
-from detlab.voc.dataset import GENERATED_NOTICE
+from detlab.voc.dataset import GENERATED_NOTICE, settings
 
 PS7 = load("ps7")
 # An answer that works only where it can open none of the secrets, and can import as usual.
@@ -112,7 +114,7 @@ def test_scores_match_and_secrets_stay_shut(root, solution):
     """In user mode where that can be had, since it is the weaker of the two."""
     sample = next(s for s in PS7.module("samples").FLAWED if s.name == "iou_gives_nan")
     notebook = sample.apply(solution("ps7"), PS7)
-    report = judge_for("ps7")(recover(notebook, PS7))
+    report = judge(setup(), answers_in(notebook))
     cache = shutil.copytree(cache_folder(), root / "cache")
     secrets = [*(root / path for path in SECRETS.split()), next(cache.glob("*.safetensors"))]
     helpers = CAREFUL.format(paths=list(map(str, secrets)))
@@ -122,23 +124,25 @@ def test_scores_match_and_secrets_stay_shut(root, solution):
     (root / "submission/report.pdf").write_text("%PDF-1.7")
 
     results = run_autograder(root, **({} if why_no_user_mode() else {"PS7_SANDBOX": "user"}))
-    assert results["extra_data"] == {"status": "graded", "map_value": pytest.approx(report.map)}
+    assert results["extra_data"] == {
+        "status": "graded",
+        "map_value": pytest.approx(report.result.value),
+    }
     _, *tests = results["tests"]
     expected = [m.points(e.points) for m, e in zip(report.marks, PS7.exercises, strict=True)]
     assert [test["score"] for test in tests] == expected
     assert [test["name"] for test in tests if test["status"] == "failed"] == ["iou"]
-    assert "NaN. Why it matters" in tests[2]["output"]
-    assert f"{report.map:.1%} mAP" in tests[-1]["output"] and "<img" in tests[-1]["output"]
-    assert {test["visibility"] for test in tests} == {"after_due_date"} and "score" not in results
+    assert "holds NaN" in tests[2]["output"] and "Why it matters" in tests[2]["output"]
+    assert f"{report.result.value:.1%} mAP" in tests[-1]["output"] and "<img" in tests[-1]["output"]
+    assert {test["visibility"] for test in tests} == {"after_published"} and "score" not in results
     assert "generated data" in shown_at_once(results) and "NaN" not in shown_at_once(results)
 
 
-def test_open_permissions_stop_the_grader(public, monkeypatch):
+def test_open_permissions_stop_the_grader(public):
     if reason := why_no_user_mode():
         pytest.skip(reason)
-    monkeypatch.setenv("PS7_SANDBOX", "user")
-    with pytest.raises(HarnessError, match="Student code could open"):
-        Judge(PS7, [public])(recover(PS7.master(), PS7))
+    report = judge(replace(setup(), sandbox="user", secrets=(public,)), answers_in(PS7.master()))
+    assert report.status == "harness_error" and "Student code could open" in report.notes[0]
 
 
 def test_a_python_that_students_cannot_read_is_refused(tmp_path):
@@ -155,20 +159,19 @@ def test_a_broken_image_is_not_an_earned_zero(root):
 @pytest.fixture
 def hand_in(tmp_path, monkeypatch):
     """Grades in this process, with a judge that passes one exercise and then calls `then`."""
-    monkeypatch.setenv("PS7_VISIBILITY", "after_due_date")
     handler = signal.getsignal(signal.SIGALRM)
 
     def hand_in(files, then=lambda: None):
-        def judge(answers, progress):
-            progress(Report([Marks("prediction", "", [Verdict("a case", "", 1, None)])]))
-            then()
+        def one_exercise(setup, answers, progress):
+            progress(report := Report(marks=[Marks("prediction", "", [Verdict("a", "", 1, None)])]))
+            return then() or report
 
-        monkeypatch.setattr(gradescope_run, "judge_for", lambda *_: judge)
+        monkeypatch.setattr(entry, "judge", one_exercise if then else judge)
         (tmp_path / "submission").mkdir()
         for name, text in files.items():
             (tmp_path / "submission" / name).parent.mkdir(exist_ok=True)
             (tmp_path / "submission" / name).write_text(text, encoding="utf-8")
-        gradescope_run.grade(tmp_path, PS7, deadline=time.time() + 3600)
+        entry.grade(tmp_path, setup(), time.time() + 3600, "after_published")
         return saved(tmp_path)
 
     yield hand_in
@@ -200,13 +203,17 @@ def test_running_out_of_time_keeps_what_was_earned(hand_in, solution):
     assert "ran out" in results["tests"][-1]["output"]
 
 
-def test_a_failure_halfway_says_so_at_once(hand_in, solution, tmp_path):
-    def fail():
-        raise HarnessError("a detail for the staff")
+def test_doubt_is_told_at_once(hand_in):
+    notebook = notebook_of("import nope", "def iou(a, b):\n    return nope.iou(a, b)")
+    results = hand_in({"ps7.ipynb": nbformat.writes(notebook)}, then=None)
+    assert results["extra_data"]["status"] == "needs_review"
+    assert "not your grade" in shown_at_once(results) and "import nope" in shown_at_once(results)
+    assert "no definition of nms" in shown_at_once(results)
 
-    with pytest.raises(HarnessError):
-        hand_in({"ps7.ipynb": nbformat.writes(solution("ps7"))}, then=fail)
-    results = saved(tmp_path)
+
+def test_a_failure_halfway_says_so_at_once(hand_in, solution):
+    failed = Report("harness_error", notes=["a detail for the staff"])
+    results = hand_in({"ps7.ipynb": nbformat.writes(solution("ps7"))}, then=lambda: failed)
     assert results["extra_data"]["status"] == "harness_error"
     assert sum(test["score"] for test in results["tests"]) == 20
     assert "not your grade" in shown_at_once(results) and "detail" not in json.dumps(results)
@@ -217,7 +224,7 @@ def test_only_this_assignment_is_carried(name):
     paths = [Path(path) for path, _ in gradescope.code(load(name))]
     assert {path.parent.name for path in paths if path.match("assignments/*/*")} == {name}
     needs = dict(gradescope.requirements(load(name)))
-    assert ("scikit-image" in needs["requirements.txt"]) == (name != "ps7")
+    assert ("scikit-image" in needs["requirements.txt"]) == (name == "classical")
     assert "pytest" not in needs["requirements.txt"] and "\ntorch==" in needs["constraints.txt"]
 
 
@@ -239,7 +246,7 @@ def test_an_instructors_own_data_arrive_unchanged(generated_data, tmp_path, monk
     shutil.unpack_archive(tmp_path / "own.zip", tmp_path / "source")
 
     monkeypatch.setenv("PS7_DATA", str(tmp_path / "source/data"))
-    after, about = load_split("val"), gradescope.settings()
+    after, about = load_split("val"), settings()
     assert (after.digest(), after.classes) == (before.digest(), before.classes)
     torch.testing.assert_close(vars(after.objects), vars(before.objects))
     assert (about.name, about.pass_marks, about.own) == ('Shapes "2"', {"ps7": 0.3}, True)

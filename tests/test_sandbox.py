@@ -3,6 +3,7 @@
 import os
 import socket
 import textwrap
+from dataclasses import replace
 from pathlib import Path
 
 import psutil
@@ -10,21 +11,33 @@ import pytest
 import torch
 from hypothesis import given
 from hypothesis import strategies as st
+from judging import setup
 
 import autograder
-from autograder.authoring.assignment import load
-from autograder.judging.judge import Judge, Report, judge_for
-from autograder.sandbox import confine, wire
-from autograder.sandbox.client import Failed, mode
+from autograder.judging.judge import Judge, judge_for
+from autograder.sandbox import client, confine, wire
+from autograder.sandbox.client import Failed, require_mode
 from autograder.sandbox.code import Sources
-from autograder.submissions.answers import recover
+from autograder.sandbox.statements import statements_of
+from autograder.sandbox.workers import Training
 from detlab.files import SetupError
+
+in_the_kernel = pytest.mark.skipif(
+    bool(confine.why_not()), reason=f"no sandbox: {confine.why_not()}"
+)
+
+
+def sandbox():
+    return judge_for(setup()).sandbox
 
 
 def run(body, *arguments, seconds=10):
     source = "def f(x=None):\n    import os\n" + textwrap.indent(textwrap.dedent(body), "    ")
-    sources = Sources({"f": [source]}, {})
-    return judge_for("ps7").sandbox.run(sources, "f", [arguments], seconds, libraries=False)[0]
+    sandbox().start(Training, Sources({"f": statements_of(source, 1)}, {}), "f", arguments)
+    try:
+        return sandbox().call("attempt", seconds=seconds)
+    finally:
+        sandbox().stop()
 
 
 def cause(*arguments, **options):
@@ -33,17 +46,20 @@ def cause(*arguments, **options):
     return str(failure.value)
 
 
+@in_the_kernel
 def test_it_reads_no_secret(tmp_path, generated_data):
     (tmp_path / "gradebook.db").write_text("secret")
     folder = Path(autograder.__file__).parent
     secrets = [folder / "assignments/ps7/master.py", folder / "assignments/ps7/hidden.py"]
     secrets += [next(generated_data.rglob("*.xml")), tmp_path / "gradebook.db"]
-    secrets += [Path(f"/proc/{os.getpid()}/environ"), judge_for("ps7").sandbox.folder / "request"]
+    secrets += [Path(f"/proc/{os.getpid()}/environ"), sandbox().folder / "canary"]
     for path in secrets:
         assert cause("return open(x).read()", str(path)) == "PermissionError"
     assert cause("return os.listdir(x)", str(tmp_path)) == "PermissionError"
     assert cause("import autograder.assignments.ps7.hidden") == "ModuleNotFoundError"
-    assert not {"PS7_DATA", "PYTEST_CURRENT_TEST"} & set(run("return list(os.environ)"))
+    assert not {str(generated_data), os.environ["PYTEST_CURRENT_TEST"]} & set(
+        run("return list(os.environ.values())")
+    )
 
 
 def test_an_installed_copy_is_hidden_among_readable_libraries(tmp_path):
@@ -70,6 +86,7 @@ def test_an_installed_copy_is_hidden_among_readable_libraries(tmp_path):
         "os.link(x, 'mine')",
     ],
 )
+@in_the_kernel
 def test_it_changes_no_file_outside_its_scratch_folder(tmp_path, attempt):
     victim = tmp_path / "grades.csv"
     victim.write_text("safe")
@@ -84,6 +101,7 @@ def test_its_scratch_folder_works_and_is_new_each_time():
 
 
 @pytest.mark.parametrize("kind", [socket.SOCK_STREAM, socket.SOCK_DGRAM])
+@in_the_kernel
 def test_it_has_no_network(kind):
     with socket.socket(type=kind) as server:
         server.bind(("127.0.0.1", 0))
@@ -102,7 +120,11 @@ def test_it_has_no_network(kind):
         ("os.closerange(0, 64)\nwhile True: pass", "time"),
         ("os._exit(0)", "crash"),
         ("import ctypes; ctypes.string_at(0)", "crash"),
-        ("raise SystemExit", "SystemExit"),
+        ("exit()", "exit"),
+        ("raise ValueError('CUDA or NVIDIA')", "ValueError"),
+        ("import torch; torch.ones(1).cuda()", "device"),
+        ("import torch; torch.ones(1, device='cuda')", "device"),
+        ("open('a', 'wb').write(bytes(70 * 2**20))", "files"),
         ("return bytearray(2**31)", "memory"),
         ("import torch; torch.ones(2**30)", "memory"),
         ("import torch; return torch.ones(2**24)", "crash"),
@@ -116,9 +138,10 @@ def test_it_has_no_network(kind):
         ("import sys; sys.meta_path.pop(0); import torchvision.ops", "PermissionError"),
     ],
 )
+@in_the_kernel
 def test_a_limit_ends_one_test_and_leaves_no_process(body, expected):
     assert cause(body, seconds=0.5 if expected == "time" else 10) == expected
-    assert psutil.Process(judge_for("ps7").sandbox.zygote.pid).children() == []
+    assert psutil.Process(sandbox().zygote.pid).children() == []
     assert run("return 1") == 1
 
 
@@ -157,15 +180,37 @@ def test_a_forged_reply_is_a_value_or_an_error(data):
 
 def test_with_no_sandbox_to_be_had_nothing_runs_unless_you_opt_out(monkeypatch):
     monkeypatch.setattr("sys.platform", "darwin")
-    with pytest.raises(SetupError, match="(?s)not running Linux.*Gradescope.*--no-sandbox"):
-        mode()
-    monkeypatch.setenv("PS7_SANDBOX", "none")
-    assert mode() == "none"
+    with pytest.raises(SetupError, match="(?s)not running Linux.*container.*--no-sandbox"):
+        require_mode("kernel")
+    require_mode("none")
 
 
-def test_the_opt_out_still_judges_from_outside(monkeypatch, solution):
-    monkeypatch.setenv("PS7_SANDBOX", "none")
-    judge = Judge(load("ps7"))
-    answers = recover(solution("ps7"), judge.assignment)
-    assert judge.sandbox.mode == "none"
-    assert judge.marks(judge.assignment.exercises[1], answers, Report()).share == 1
+def test_work_in_a_thread_is_charged_once():
+    body = """
+        import threading, time
+        def work():
+            while time.thread_time() < 1.2: pass
+        thread = threading.Thread(target=work); thread.start(); thread.join()
+        return 1
+    """
+    assert run(body, seconds=2) == 1
+
+
+def test_a_file_within_the_stated_limit_can_be_written():
+    assert run("return open('a', 'wb').write(bytes(40 * 2**20))") == 40 * 2**20
+
+
+@in_the_kernel
+def test_a_sandbox_that_hides_the_libraries_is_refused(tmp_path):
+    import einops
+
+    with pytest.raises(SetupError, match="cannot import the libraries.*einops.*local Linux disk"):
+        Judge(replace(setup(), secrets=(Path(einops.__file__).parent,)))
+
+
+@in_the_kernel
+def test_a_sandbox_that_hides_nothing_is_refused(tmp_path, monkeypatch):
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setattr("autograder.sandbox.client.SYSTEM", [*client.SYSTEM, str(tmp_path)])
+    with pytest.raises(SetupError, match="could read .*canary"):
+        Judge(setup())
