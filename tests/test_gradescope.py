@@ -224,7 +224,7 @@ def test_only_this_assignment_is_carried(name):
     paths = [Path(path) for path, _ in gradescope.code(load(name))]
     assert {path.parent.name for path in paths if path.match("assignments/*/*")} == {name}
     needs = dict(gradescope.requirements(load(name)))
-    assert ("scikit-image" in needs["requirements.txt"]) == (name == "classical")
+    assert ("opencv" in needs["requirements.txt"]) == (name == "two_stage")
     assert "pytest" not in needs["requirements.txt"] and "\ntorch==" in needs["constraints.txt"]
 
 
