@@ -7,13 +7,16 @@ assignment's samples.py as `HARMLESS`. Any other survivor makes this command fai
 import ast
 import copy
 from collections.abc import Iterator
+from dataclasses import replace
 from typing import Annotated
 
 import typer
 
-from autograder.authoring.assignment import SOLUTION, assignment_names, grade_id, load
-from autograder.judging.judge import Report, judge_for
-from autograder.submissions.answers import recover
+from autograder.authoring.assignment import assignment_names, load
+from autograder.authoring.master import SOLUTION, grade_id
+from autograder.judging.judge import judge_for
+from autograder.judging.setup import Setup
+from autograder.sandbox.statements import statements_of
 
 OPERATORS: dict[type, list[type]] = {
     ast.Add: [ast.Sub],
@@ -95,21 +98,20 @@ def mutants(source: str) -> Iterator[tuple[str, str]]:
 def main(names: Annotated[list[str] | None, typer.Argument()] = None) -> None:
     survivors = 0
     for name in names or assignment_names():
-        assignment, judge = load(name), judge_for(name)
+        assignment = load(name)
+        judge = judge_for(Setup(name, assignment.course, "kernel", (), digest=""))
         harmless = getattr(assignment.module("samples"), "HARMLESS", {})
         counts = dict.fromkeys(["caught", "harmless", "survived"], 0)
+        cells = {grade_id(cell): cell.source for cell in assignment.master().cells}
         for exercise in (e for e in assignment.exercises if e.names):
-            cases = [c for c in judge.cases if c.exercise == exercise.id]
-            notebook = assignment.master()
-            cell = next(c for c in notebook.cells if grade_id(c) == exercise.answer_id)
-            notebook.cells = [c for c in notebook.cells if str(grade_id(c)).endswith("_answer")]
-            for line, mutant in list(mutants(cell.source)):
-                cell.source = mutant
-                answers = recover(notebook, assignment)
-                if answers.absent:  # not Python
+            for line, mutant in list(mutants(cells[exercise.answer_id])):
+                edited = statements_of(mutant, 0)
+                if any(statement.kind == "invalid" for statement in edited):
                     continue
-                verdicts = (judge.verdict(c, judge.sources(answers), Report()) for c in cases)
-                if any(verdict.problem for verdict in verdicts):
+                right = assignment.solution_programs
+                programs = {name: right[name] + edited for name in exercise.names}
+                tester = judge.tester(exercise, replace(judge.solution, answers=programs))
+                if any(v.problem for v in tester.verdicts(assignment.cases_of(exercise))):
                     counts["caught"] += 1
                 elif line in harmless:
                     counts["harmless"] += 1

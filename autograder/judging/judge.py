@@ -3,6 +3,7 @@
 import functools
 import os
 import re
+import threading
 import traceback
 from collections.abc import Callable
 from dataclasses import replace
@@ -26,6 +27,7 @@ from detlab.files import SetupError
 MAX_NOTEBOOK = 1_000_000  # characters in all the code cells
 MAX_CODE = 20_000  # characters that the answers need, without comments: too few to hold test labels
 VISIBLE = "the visible checks", "They are part of what the exercise asks for."
+ONE_AT_A_TIME = threading.Lock()  # a process has one sandbox, and one random generator
 
 
 def judge(
@@ -33,7 +35,8 @@ def judge(
 ) -> Report:
     """A pure function, for any executor. `progress` sees the report after each exercise."""
     try:
-        return judge_for(setup)(answers, progress)
+        with ONE_AT_A_TIME:
+            return judge_for(setup)(answers, progress)
     except Exception as error:
         if not isinstance(error, SetupError):
             _judge_of_process.cache_clear()  # the next student gets a new sandbox
@@ -42,8 +45,14 @@ def judge(
         return Report("harness_error", notes=[note], log=traceback.format_exc())
 
 
+def check_machine(setup: Setup) -> None:
+    """Raises SetupError unless the sandbox works in this process."""
+    with ONE_AT_A_TIME:
+        judge_for(setup)
+
+
 def judge_for(setup: Setup) -> "Judge":
-    """This process's judge. Raises SetupError if its sandbox does not work."""
+    """This process's judge."""
     return _judge_of_process(setup, os.getpid())
 
 

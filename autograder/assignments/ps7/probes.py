@@ -52,7 +52,7 @@ def train_and_detect(
     """The notebook's own recipe, as released, or a shorter one."""
     recipe: detlab.training.Recipe = code.RECIPE
     if quick:
-        recipe = replace(recipe, epochs=2, learning_rate=0.01, min_steps=40)
+        recipe = replace(recipe, epochs=1, learning_rate=0.01, min_steps=40)
     network, _ = code.train_detector(*train, recipe, mirror=not quick)
-    found = code.propose(network, val, *((0.04, 10) if quick else ()))
+    found = code.propose(network, val, *((0.02, 4) if quick else ()))
     return code.suppress(found).scaled(sizes)
