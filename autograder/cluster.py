@@ -26,8 +26,8 @@ except ModuleNotFoundError:
     ) from None
 
 NEEDS_TLS = (
-    "Anyone who can reach an open Dask port can run code as you. Start the scheduler and its workers "
-    "with TLS and give a tls:// address (docs/cluster.md), or start them with --host 127.0.0.1."
+    "Anyone who can reach an open Dask port can run code as you. Start the scheduler and its "
+    "workers with TLS (docs/cluster.md), or with --host 127.0.0.1."
 )
 WHAT_DIFFERS = (
     "It has other tests. Install the same version of the project there.",
@@ -87,8 +87,8 @@ def connect(address: str) -> Client:
         return Client(address, security=security, set_as_default=False)
     except (OSError, ValueError, TypeError, RuntimeError) as error:
         raise SetupError(
-            f"The Dask scheduler at {address} cannot be reached ({error.__cause__ or error}). Check "
-            "that it is running, and for TLS the certificates in Dask's configuration."
+            f"The Dask scheduler at {address} cannot be reached ({error.__cause__ or error}). "
+            "Check that it is running, and for TLS the certificates in Dask's configuration."
         ) from None
 
 

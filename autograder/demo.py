@@ -3,6 +3,7 @@
 import copy
 import csv
 import os
+import shutil
 import zipfile
 from pathlib import Path
 
@@ -15,9 +16,17 @@ from autograder.authoring.master import grade_id
 from autograder.authoring.release import release
 from autograder.authoring.run import run
 from autograder.grading import grade
+from autograder.samples import Sample
+from autograder.sandbox import confine
 from detlab.files import SetupError
 from detlab.voc.dataset import GENERATED_NOTICE, on_disk, settings
 from detlab.voc.generated import generate
+
+DOUBTFUL = Sample(  # it needs a file that was uploaded to Colab, and not handed in
+    "doubtful",
+    edits={"loss": ("3 * box_loss", "BOX_WEIGHT * box_loss")},
+    extra_cell="from my_settings import BOX_WEIGHT",
+)
 
 
 def messy(solution: NotebookNode, untouched: NotebookNode) -> NotebookNode:
@@ -60,6 +69,7 @@ def sample_class(assignment: Assignment, released: Path, path: Path) -> dict[str
         "endless": ([("ps7.ipynb", text(edited["nms_never_ends"]))], {"nms"}),
         "cuda": ([("ps7.ipynb", text(edited["proposals_names_cuda"]))], {"proposals", "map"}),
         "library": ([("ps7.ipynb", text(edited["iou_from_torchvision"]))], {"iou", "map"}),
+        "doubtful": ([("ps7.ipynb", text(DOUBTFUL.apply(solution, assignment)))], "needs_review"),
         "twice": ([("ps7.ipynb", text(untouched)), ("ps7-1.ipynb", text(solution))], set()),
         "truncated": ([("ps7.ipynb", text(solution)[:9000])], "corrupt"),
         "printout": ([("ps7.pdf", "%PDF-1.7\n")], "pdf"),
@@ -83,10 +93,19 @@ def demo(out: Path) -> None:
     metrics = run(ps7, out / "run")
     print(f"The solution reaches {metrics['map']:.1%} mAP in {metrics['seconds']:.0f} s.\n")
 
+    empty = out / "course.toml"  # so that a course.toml in the current folder changes nothing
+    empty.write_text("")
     expected = sample_class(ps7, out / "release", out / "submissions.zip")
-    grade(out / "submissions.zip", "ps7", out / "results")
+    shutil.rmtree(out / "results", ignore_errors=True)  # the demo's own, from an earlier run
+    if reason := confine.why_not():
+        print(
+            f"This machine has no sandbox, because {reason}. The samples are our own code, so they "
+            "run without one. For a real class, see docs/container.md."
+        )
+    sandbox = "none" if reason else "kernel"
+    grade(out / "submissions.zip", "ps7", out / "results", course=empty, sandbox=sandbox)
     print(f"\n{'sample':<12}{'status':<19}{'total':>6}  loses points in")
-    with (out / "results" / "grades.csv").open(encoding="utf-8", newline="") as file:
+    with (out / "results" / "grades.csv").open(encoding="utf-8-sig", newline="") as file:
         for row in csv.DictReader(file):
             name = row["student"].partition("_")[0]
             lost = [e.id for e in ps7.exercises if row[e.id] and float(row[e.id]) < e.points]
