@@ -22,7 +22,7 @@ def solution() -> dict[str, Any]:
     namespace: dict[str, Any] = {"__name__": "__main__"}
     for cell in solution_notebook(source_notebook(load("modern"), standalone=False)).cells:
         if cell.cell_type == "code":
-            for statement in statements_of(cell.source, 0)[0]:
+            for statement in statements_of(cell.source, 0):
                 constant = any(map(str.isupper, statement.binds))
                 if constant or statement.kind in ("import", "definition"):
                     exec(statement.source, namespace)

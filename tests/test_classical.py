@@ -10,8 +10,8 @@ from PIL import Image, ImageDraw
 from skimage import data, feature, util
 from sklearn.svm import LinearSVC
 
-from autograder.judging.judge import judge_for
-from autograder.sandbox.code import Code
+from autograder.authoring.assignment import load
+from autograder.sandbox.code import Code, Sources
 from detlab.boxes import Objects
 from detlab.classical.learning import Examples, minimise, random_windows, threshold_for
 from detlab.classical.photos import Album, Photo, one_class, target_class, with_and_without
@@ -25,7 +25,8 @@ SHAPES = [(7, 6), (10, 4)]
 
 @pytest.fixture(scope="module")
 def code():
-    return Code(judge_for("classical").solution)
+    lab = load("classical")
+    return Code(Sources(lab.solution_programs, lab.given_programs))
 
 
 @pytest.fixture(autouse=True)

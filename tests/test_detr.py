@@ -8,8 +8,8 @@ import torch.nn.functional as F
 from torchvision.ops import generalized_box_iou_loss
 
 from autograder.assignments.detr.hidden import boxes, costs, scene, tokens
-from autograder.judging.judge import judge_for
-from autograder.sandbox.code import Code
+from autograder.authoring.assignment import load
+from autograder.sandbox.code import Code, Sources
 from detlab.detr import detector
 from detlab.detr.detector import Guesses, LearningCurve, pairwise_giou, to_corners
 from detlab.suppression import hard_nms
@@ -19,7 +19,8 @@ from detlab.voc import load_split
 @pytest.fixture
 def code():
     torch.manual_seed(0)
-    return Code(judge_for("detr").solution)
+    lab = load("detr")
+    return Code(Sources(lab.solution_programs, lab.given_programs))
 
 
 def matched_loss(code, logits, guessed, labels, truth):

@@ -7,11 +7,11 @@ from torchvision.ops import box_iou, nms
 
 from autograder.authoring.assignment import load
 from autograder.authoring.master import SOLUTION
-from autograder.authoring.release import support_files
-from autograder.judging.judge import Report, judge_for
+from autograder.judging.judge import judge
+from autograder.judging.setup import Setup
 from autograder.samples import Sample
-from autograder.sandbox.code import Code
-from autograder.submissions.answers import recover
+from autograder.sandbox.code import Code, Sources
+from autograder.submissions.answers import answers_in
 from detlab.evaluation.coco import coco_map, where_rules_coincide
 from detlab.evaluation.errors import false_positive_causes, object_kinds
 from detlab.metrics import evaluate
@@ -23,11 +23,12 @@ LAB = "evaluation"
 
 @pytest.fixture(scope="module")
 def code():
-    return Code(judge_for(LAB).solution)
+    lab = load(LAB)
+    return Code(Sources(lab.solution_programs, lab.given_programs))
 
 
 def test_the_release_holds_no_evaluator_and_none_of_ps7s_answers():
-    files = support_files(load(LAB)).files
+    files = load(LAB).support.files
     assert "detlab/evaluation/detector.py" in files and "detlab/metrics.py" not in files
     text = "\n".join(content.decode() for content in files.values())
     text += "\n".join(cell.source for cell in load(LAB).master().cells)
@@ -112,5 +113,5 @@ def test_each_object_that_counts_gets_one_kind():
 def test_the_result_must_be_both_true_and_good(solution, exercise, body, problem):
     lab = load(LAB)
     notebook = Sample("", bodies={exercise: body}).apply(solution(LAB), lab)
-    marks = judge_for(LAB).marks(lab.exercises[-1], recover(notebook, lab), Report())
+    marks = judge(Setup.of(lab, "none"), answers_in(notebook)).marks[-1]  # the code is our own
     assert marks.share == 0 and problem in marks.verdicts[0].problem

@@ -32,7 +32,7 @@ def solution():
     namespace = {}
     for cell in load("two_stage").master().cells:
         if cell.cell_type == "code":
-            for statement in statements_of(cell.source, 0)[0]:
+            for statement in statements_of(cell.source, 0):
                 if statement.kind in ("import", "definition"):
                     exec(statement.source, namespace)
     return namespace
