@@ -12,9 +12,9 @@ import torch
 from safetensors import SafetensorError, safe_open
 from safetensors.torch import save_file
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from detlab.backbone import Backbone, to_pixels
+from detlab.bars import tqdm
 from detlab.files import cache_folder, replacing
 from detlab.voc import Split, open_image
 

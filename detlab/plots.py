@@ -4,17 +4,22 @@ The colours are Okabe and Ito's, which stay distinct under colour blindness, and
 dashed as well as blue.
 """
 
+import base64
+import io
 import math
 from collections.abc import Mapping, Sequence
 
 import matplotlib.pyplot as plt
 import numpy as np
+from IPython.core.getipython import get_ipython
+from IPython.display import display
 from matplotlib import patheffects
 from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.lines import Line2D
 from matplotlib.patches import Rectangle
 from matplotlib.ticker import LogLocator, PercentFormatter
+from matplotlib.transforms import Bbox, offset_copy
 from PIL import Image
 from torch import Tensor
 
@@ -26,15 +31,18 @@ ORANGE, SKY, GREEN, YELLOW = "#E69F00", "#56B4E9", "#009E73", "#F0E442"
 BLUE, RED, PINK, GREY = "#0072B2", "#D55E00", "#CC79A7", "#999999"
 LINE_COLOURS = [BLUE, ORANGE, GREEN, PINK, RED, SKY, GREY]
 TRUTH, FOUND = SKY, ORANGE
+MOST_INCHES = 8  # a browser shrinks a wider figure in a small window, and its text with it
 
 
 def panels(
     count: int = 1, columns: int = 3, size: tuple[float, float] = (3.7, 3.0)
 ) -> tuple[Figure, list[Axes]]:
-    """A figure of `count` panels, each of `size` inches."""
+    """A figure of `count` panels, each of `size` inches, or less if they would not fit."""
     columns = min(columns, count)
     rows = math.ceil(count / columns)
-    figure = plt.figure(figsize=(size[0] * columns, size[1] * rows), layout="constrained")
+    width = min(size[0] * columns, MOST_INCHES)
+    shrink = (width / columns / size[0]) ** 0.75  # the height gives less: titles keep their size
+    figure = plt.figure(figsize=(width, size[1] * rows * shrink), layout="constrained")
     axes = [figure.add_subplot(rows, columns, i + 1) for i in range(count)]
     for ax in axes:
         ax.spines[["top", "right"]].set_visible(False)
@@ -45,8 +53,40 @@ def show(figure: Figure) -> None:
     """Every figure ends here, so that none hides being made from generated data."""
     if settings().generated:
         figure.text(0.5, -0.01, GENERATED_NOTICE, ha="center", va="top", color=RED, fontsize=9)
-    plt.show()
+    separate_captions(figure)
+    photos = any(np.ndim(image.get_array()) == 3 for ax in figure.axes for image in ax.images)
+    if photos and get_ipython():  # as a PNG, it would make the saved notebook five times as large
+        file, quality = io.BytesIO(), {"quality": 80, "subsampling": 0, "optimize": True}
+        figure.savefig(file, format="jpeg", dpi=100, bbox_inches="tight", pil_kwargs=quality)
+        jpeg = base64.b64encode(file.getvalue()).decode()
+        display({"image/jpeg": jpeg, "text/plain": repr(figure)}, raw=True)
+    else:
+        plt.show()
     plt.close(figure)
+
+
+def separate_captions(figure: Figure) -> None:
+    """Move each caption into its panel, and up or down until it covers no earlier one.
+
+    A caption that finds no room nearby is left out.
+    """
+    captions = {ax: [x for x in ax.texts if x.get_gid() == "caption"] for ax in figure.axes}
+    if any(captions.values()):
+        figure.draw_without_rendering()
+    for ax, texts in captions.items():
+        frame, taken = ax.get_window_extent(), list[Bbox]()
+        for text in texts:
+            box = text.get_window_extent().padded(1)
+            dx = max(frame.x0 - box.x0, min(0, frame.x1 - box.x1))
+            dy = max(frame.y0 - box.y0, min(0, frame.y1 - box.y1))
+            places = (box.translated(dx, dy + n * (box.height + 1)) for n in (0, -1, 1, -2, 2, -3))
+            inside = (x for x in places if frame.y0 - 1 <= x.y0 and x.y1 <= frame.y1 + 1)
+            if (place := next((x for x in inside if not x.count_overlaps(taken)), None)) is None:
+                text.set_visible(False)
+                continue
+            taken.append(place)
+            shift = (place.p0 - box.p0) / figure.dpi
+            text.set_transform(offset_copy(ax.transData, figure, *shift))
 
 
 def draw_image(ax: Axes, image: Image.Image, title: str = "") -> None:
@@ -71,8 +111,8 @@ def draw_boxes(
         box.set(linestyle="--" if dashed else "-", path_effects=shadow, in_layout=False)
         ax.add_patch(box)
         if captions:
-            text = ax.text(x1, y2 if dashed else y1, captions[i], fontsize=8, parse_math=False)
-            text.set(va="bottom" if dashed else "top", zorder=4 - i / 1000, in_layout=False)
+            text = ax.text(x1, y2 if dashed else y1, captions[i], fontsize=10, parse_math=False)
+            text.set(va="bottom" if dashed else "top", zorder=4, in_layout=False, gid="caption")
             text.set_bbox({"facecolor": colour, "pad": 1, "linewidth": 0})
 
 
@@ -99,7 +139,8 @@ def legend(figure: Figure, colours: Mapping[str, str]) -> None:
 def busy_images(split: Split, count: int) -> list[int]:
     """Images that make good examples: first those with two or three objects, all large."""
     objects = split.objects.scaled(1 / split.sizes)
-    large = (corners_to_xywh(objects.boxes)[:, 2:].prod(1) > 0.06) & ~objects.difficult
+    _, _, width, height = corners_to_xywh(objects.boxes).unbind(dim=1)
+    large = (width * height > 0.06) & ~objects.difficult
     total, good = (x.bincount(minlength=len(split)) for x in (objects.image, objects.image[large]))
     merit = (total > 0).int() + ((total == good) & (total >= 2) & (total <= 3))
     return merit.argsort(descending=True, stable=True)[:count].tolist()
@@ -141,9 +182,9 @@ def show_ap(
 ) -> None:
     """Each class's AP, and the (recall, precision) curves of five classes from best to worst."""
     ranked = sorted(ap, key=ap.__getitem__)
-    figure, (left, right) = panels(2, size=(5.5, max(3.5, 0.22 * len(ap))))
+    figure, (left, right) = panels(2, size=(4, max(3.5, 0.22 * len(ap))))
     bars = left.barh([classes[i] for i in ranked], [ap[i] for i in ranked], color=SKY)
-    left.bar_label(bars, fmt="{:.0%}", padding=4, fontsize=8, bbox={"color": "white", "pad": 0})
+    left.bar_label(bars, fmt="{:.0%}", padding=4, fontsize=9, bbox={"color": "white", "pad": 0})
     mean = float(np.mean(list(ap.values())))
     left.axvline(mean, color="black", linestyle=":", zorder=0, label=f"mAP {mean:.1%}")
     left.set(xlim=(0, 1.05), xlabel="average precision")

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 from torch.nn.utils.rnn import pad_sequence
-from tqdm.auto import tqdm
 
+from detlab.bars import tqdm
 from detlab.boxes import Objects
 from detlab.files import SetupError
 

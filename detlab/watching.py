@@ -42,8 +42,11 @@ def counting_lines(namespace: dict[str, Any], seconds: float = float("inf")) -> 
     def trace(frame: FrameType, event: str, _: object) -> Any:
         if frame.f_globals is not namespace:
             return None
-        lines.count += event == "line"
-        if event == "line" and lines.count > 1000 and time.thread_time() > deadline:
+        if event == "call":
+            frame.f_trace_opcodes = _jumps_in_place(frame.f_code)
+        step = event in ("line", "opcode")
+        lines.count += step
+        if step and lines.count > 1000 and time.thread_time() > deadline:
             raise EndlessLoop
         return trace
 
@@ -63,6 +66,12 @@ def counting_lines(namespace: dict[str, Any], seconds: float = float("inf")) -> 
     finally:
         sys.setprofile(old_profile)
         sys.settrace(old_trace)
+
+
+@functools.lru_cache
+def _jumps_in_place(code: CodeType) -> bool:
+    """As `while True: pass` does, for which Python reports no new line."""
+    return any("JUMP" in x.opname and x.argval == x.offset for x in dis.get_instructions(code))
 
 
 def loops_over(function: Callable[..., Any], few: tuple, many: tuple) -> bool:
@@ -133,13 +142,7 @@ def global_names(code: CodeType) -> list[str]:
     return [step.argval for step in dis.get_instructions(code) if step.opname == "LOAD_GLOBAL"]
 
 
-def fingerprint(answer: Any, namespace: dict[str, Any]) -> list[Any]:
-    """Equal for two versions of an answer that differ only in comments and layout."""
-    parts: list[Any] = []
-    for item in dependencies(answer, namespace):
-        if isinstance(item, CodeType):
-            constants = [x for x in item.co_consts if not isinstance(x, CodeType)]
-            parts.append((item.co_code, item.co_names, constants))
-        elif isinstance(item, int | float | str):
-            parts.append(item)
-    return parts
+def names_read(answer: Any, namespace: dict[str, Any]) -> set[str]:
+    """The global names that an answer looks up, in its own code or in the student's helpers."""
+    codes = (item for item in dependencies(answer, namespace) if isinstance(item, CodeType))
+    return {name for code in codes for name in global_names(code)}

@@ -8,7 +8,8 @@ import torch
 from autograder.authoring.assignment import load
 from detlab.checks import CheckFailed, Checks
 from detlab.checks import examples as checks_module
-from detlab.ps7.checks import exercises
+from detlab.checks.gpu import moved
+from detlab.ps7.checks import exercises, forward
 from ps7_helpers import Matches
 
 IOU = next(cell.source for cell in load("ps7").master().cells if cell.id == "iou_answer")
@@ -56,16 +57,6 @@ def test_a_well_known_wrong_value_gets_its_own_hint(notebook):
 def test_an_endless_loop_is_stopped(notebook, body):
     checks = notebook(f"def nms(boxes, scores):\n {body}")
     assert "still looping" in message(checks, "nms")
-    with pytest.raises(CheckFailed, match="Fix exercise 5"):
-        checks.require("nms")
-
-
-def test_later_cells_ask_for_an_unfinished_exercise(notebook):
-    checks = notebook("def iou(a, b):\n raise NotImplementedError()")
-    with pytest.raises(CheckFailed, match="Finish exercise 3 .iou. first"):
-        checks.require("iou")
-    with pytest.raises(CheckFailed, match="has `network =`"):
-        notebook(IOU).require("iou", made="network")
 
 
 @pytest.mark.parametrize(
@@ -83,22 +74,14 @@ def test_naming_a_device_is_caught_even_where_it_would_work(notebook, line):
     assert "names a device" in message(notebook(code), "iou")
 
 
-def test_a_redefinition_counts_at_once_and_makes_the_model_stale(notebook, capsys):
-    checks = notebook("EPS = 1e-12\n" + IOU.replace("1e-12", "EPS"))
-    checks.made("network", "iou")
-    notebook("\n\n# only a comment\n" + IOU.replace("1e-12", "EPS")).require(made="network")
-    assert capsys.readouterr().out == ""
-    notebook("EPS = 1e-10").require("iou", made="network")
-    assert "`network` is stale: you have since changed exercise 3" in capsys.readouterr().out
-
-
 def test_the_summary_says_where_things_stand(notebook, capsys):
     checks = notebook(IOU + "\ndef nms(boxes, scores): return 0")
     with pytest.raises(CheckFailed, match="below the pass mark of 12%"):
         checks.pass_mark(0.05, 0.12)
     checks.summary()
     out = capsys.readouterr().out
-    assert "✓ exercise 3" in out and "(nms) fails" in out and "(total_loss) is unfinished" in out
+    assert "✓ exercise 3 (iou) passes its 11 visible checks." in out
+    assert "✗ exercise 5 (nms) fails on one box." in out and "(total_loss) is not defined" in out
     assert "✗ 5.0% mAP" in out and "Hidden tests follow" in out
 
 
@@ -108,7 +91,7 @@ def test_a_fault_in_iou_is_not_blamed_on_nms(notebook):
 
 
 def test_a_slip_gets_a_hint_about_the_slip(notebook):
-    assert "each name in it" in message(notebook("def iou(a, b): return F.relu(a)"), "iou")
+    assert "that name spelled" in message(notebook("def iou(a, b): return F.relu(a)"), "iou")
     assert "end with `return`" in message(notebook("def iou(a, b): pass"), "iou")
     assert "axis of size 1" in message(
         notebook(
@@ -116,3 +99,61 @@ def test_a_slip_gets_a_hint_about_the_slip(notebook):
         ),
         "iou",
     )
+
+
+@pytest.fixture
+def on_gpu(monkeypatch):
+    """The checks take their second round for a GPU's. `on_gpu` lists the devices asked for."""
+    devices = []
+    monkeypatch.setattr(torch.cuda, "is_available", lambda: True)
+    monkeypatch.setattr(torch.cuda, "synchronize", lambda: None)
+    monkeypatch.setattr(checks_module, "moved", lambda x, device: devices.append(device) or x)
+    return devices
+
+
+def failing_on_gpu(notebook, devices, error):
+    line = f"if DEVICES[-1] != 'cpu': raise RuntimeError({error!r})"
+    checks = notebook(IOU.replace("    a, b =", f"    {line}\n    a, b ="))
+    checks.progress.namespace["DEVICES"] = devices
+    return checks
+
+
+def test_an_answer_that_trips_the_gpu_is_told_to_restart(notebook, on_gpu):
+    checks = failing_on_gpu(notebook, on_gpu, "CUDA error: device-side assert triggered")
+    text = message(checks, "iou")
+    assert "out of range?" in text and "Restart session" in text
+
+
+def test_a_gpu_that_other_code_broke_is_not_blamed_on_an_answer(
+    notebook, on_gpu, monkeypatch, capsys
+):
+    def broken():
+        raise RuntimeError("CUDA error: device-side assert triggered")
+
+    monkeypatch.setattr(torch.cuda, "synchronize", broken)
+    notebook(IOU).check("iou")
+    tick, note = capsys.readouterr().out.splitlines()
+    assert (
+        tick.startswith("✓ exercise 3") and "only on the CPU" in note and "Restart session" in note
+    )
+
+
+def test_a_compiler_that_fails_is_not_blamed_on_an_answer(notebook, on_gpu, capsys):
+    failing_on_gpu(notebook, on_gpu, "nvrtc: error: failed to open libnvrtc-builtins").check("iou")
+    tick, note = capsys.readouterr().out.splitlines()
+    assert tick.startswith("✓ exercise 3") and "no mistake of yours" in note
+
+
+def test_lists_and_the_network_go_to_the_device():
+    (level,) = moved({"levels": [torch.ones(1)]}, "meta")["levels"]
+    assert level.is_meta
+
+    class Network(torch.nn.Module):
+        def __init__(self, *sizes):
+            super().__init__()
+            self.shift = torch.nn.Buffer(torch.ones(1))
+
+        def forward(self, features):
+            return self.net(features).device, self.shift.device
+
+    assert set(forward(Network, torch.ones(1, 6, 1, 1, device="meta"), 1, 1)) == {level.device}

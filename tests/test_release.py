@@ -1,5 +1,6 @@
 """Releases for an instructor's own data, and what the student's notebook does with a photo."""
 
+import re
 import shutil
 
 import nbformat
@@ -42,17 +43,22 @@ def test_a_student_with_one_file_and_the_instructors_data(own_data, tmp_path, mo
     notebook.cells += [photos, origin]
     execute(notebook, colab)
     assert "reaches the pass mark of 25%" in "".join(o.text for o in notebook.cells[-3].outputs)
-    assert ["image/png" in output.data for output in photos.outputs] == [True] * 3
+    assert ["image/jpeg" in output.data for output in photos.outputs] == [True] * 3
     assert "ps7_files" in origin.outputs[0].text
 
 
-def test_the_untouched_notebook_gives_advice_and_no_traceback(tmp_path):
+def test_the_untouched_notebook_gives_advice_all_the_way_to_the_summary(tmp_path):
     release(load("ps7"), tmp_path)
     notebook = nbformat.read(tmp_path / "student/ps7.ipynb", 4)
-    execute(notebook, tmp_path, allow_errors=True)
+    notebook.cells.insert(-1, new_code_cell("open_image('not_uploaded.jpg')"))
+    execute(notebook, tmp_path)
     outputs = [output for cell in notebook.cells for output in cell.get("outputs", [])]
-    errors = [output.traceback for output in outputs if output.output_type == "error"]
-    assert len(errors) >= 10 and all(len(lines) == 1 and "xercise" in lines[0] for lines in errors)
+    *stops, photo = [out.text for out in outputs if out.get("name") == "stderr" and "✗" in out.text]
+    assert len(stops) >= 10 and all(re.fullmatch(r"✗ .*exercise \d.*\n", x) for x in stops)
+    assert "not_uploaded.jpg does not exist" in photo
+    assert (
+        notebook.cells[-1].outputs[0].text.startswith("✗ exercise 1 (PredictionNetwork) is unfin")
+    )
 
 
 def test_a_pass_mark_for_no_assignment_is_refused(own_data):

@@ -21,6 +21,7 @@ from traitlets.config import Config
 from autograder.authoring.assignment import Assignment, load
 from autograder.authoring.bundle import setup_cell
 from autograder.authoring.master import SOLUTION, grade_id, is_test
+from autograder.authoring.signposts import add_signposts
 from detlab.files import SetupError, replacing
 
 CONFIG = """\
@@ -78,6 +79,7 @@ def source_notebook(assignment: Assignment, standalone: bool = True) -> Notebook
                 cell.source = setup_cell(assignment.support, folder, task.release_environment())
                 cell.metadata.update(cellView="form", jupyter={"source_hidden": True})
     set_constant(notebook, "PASS_MARK", mark)
+    add_signposts(notebook)
     return notebook
 
 

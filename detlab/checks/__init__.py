@@ -1,17 +1,24 @@
 """The visible checks: small examples, simplest first, whose failures say what to think about."""
 
-import itertools
+import sys
 from collections.abc import Sequence
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from detlab.checks.examples import CheckFailed, Example, Exercise, first_failure
-from detlab.watching import dependencies, fingerprint
+from detlab.checks.examples import CheckFailed, Example, Exercise
+from detlab.checks.gpu import GpuTrouble
+from detlab.checks.progress import RESULT, Progress
+
+if TYPE_CHECKING:
+    from detlab.checks.cells import Cell, Cells
 
 __all__ = ["CheckFailed", "Checks", "Example", "Exercise"]
 
 
 class Checks:
-    """Checks whatever the notebook defines at the moment, so a redefinition counts at once."""
+    """Checks whatever the notebook defines at the moment, so a redefinition counts at once.
+
+    In IPython it also follows every cell from then on, and warns of values that are out of date.
+    """
 
     def __init__(
         self,
@@ -21,112 +28,85 @@ class Checks:
         libraries: Sequence[str] = (),
     ):
         """`libraries` are those that the grader has for this assignment, beyond the usual ones."""
-        self.libraries = libraries
-        self.namespace = namespace
         self.exercises = {exercise.id: exercise for exercise in exercises}
-        self.off_limits = off_limits
-        self.made_with: dict[str, dict[str, list[Any]]] = {}
-        self.result: tuple[float, float, str] | None = None
-        self.result_name = ""
-        earlier = namespace.get("checks")  # running the first cell again forgets nothing
-        if isinstance(earlier, Checks) and earlier.exercises.keys() == self.exercises.keys():
-            self.made_with, self.result = earlier.made_with, earlier.result
-            self.result_name = earlier.result_name
+        self.off_limits, self.libraries = off_limits, libraries
+        self.progress = Progress(namespace, exercises, off_limits, libraries)
+        self.cells = _follow_cells(self.progress)
 
     def check(self, id: str) -> None:
         """Run one exercise's examples, and stop at the first that fails."""
-        if failure := self._failure(id):
+        if failure := self._try(id):
             if failure.draw:
                 failure.draw()
+            failure.args = (f"✗ {self.progress.title(self.exercises[id].name)} {failure}",)
             raise failure
-        print(f"✓ {self._title(id)} passes its {len(self.exercises[id].examples)} visible checks.")
-
-    def require(self, *ids: str, made: str | None = None) -> None:
-        """Start a cell that needs these exercises, and the variable `made` from an earlier cell."""
-        for id in ids:
-            failure = self._failure(id)
-            if failure and failure.cause == "unfinished":
-                raise CheckFailed(f"Finish {self._title(id)} first, then run this cell again.")
-            if failure and failure.cause == "time":
-                raise CheckFailed(f"Fix {self._title(id)} first: its check finds an endless loop.")
-            if failure:
-                print(f"⚠ {self._title(id)} fails its check, so what follows may be wrong.")
-        if made and made not in self.made_with:
-            raise CheckFailed(f"First run the cell above that has `{made} =`, and those after it.")
-        if made and (stale := self._stale(made)):
-            print(f"⚠ {stale}")
-
-    def made(self, variable: str, *ids: str) -> None:
-        """Note the versions of the exercises that `variable` has just been computed with."""
-        self.made_with[variable] = {id: self._fingerprint(id) for id in ids}
 
     def pass_mark(self, value: float, mark: float, name: str = "mAP") -> None:
         """Check the final result."""
-        self.result_name = name
-        stale = next(filter(None, map(self._stale, self.made_with.keys() - {"the result"})), "")
-        self.made("the result", *self.exercises)
-        self.result = value, mark, stale
-        if not value >= mark:
-            raise CheckFailed(f"✗ {self._verdict()} Do all the checks above pass? {stale}")
-        print(f"⚠ {self._verdict()} {stale}" if stale else f"✓ {self._verdict()}")
+        self.progress.result = value, mark, name
+        if cell := self._cell():
+            cell.has_result = True
+        verdict = self._verdict(self.progress.doubt(cell.needed) if cell else "", advise=False)
+        if verdict.startswith("✗"):
+            raise CheckFailed(verdict)
+        print(verdict)
 
     def summary(self) -> None:
-        for id in self.exercises:
-            failure = self._failure(id)
-            state = (
-                "is unfinished"
-                if failure and failure.cause == "unfinished"
-                else "fails a visible check"
-            )
-            print(f"✗ {self._title(id)} {state}." if failure else f"✓ {self._title(id)} passes.")
-        if self.result is None:
-            if "PASS_MARK" in self.namespace:
-                print("✗ The final result has not been measured yet.")
-        elif stale := self.result[2] or self._stale("the result"):
-            print(f"⚠ {self._verdict()} {stale}")
-        else:
-            print("✓" if self.result[0] >= self.result[1] else "✗", self._verdict())
+        for id, exercise in self.exercises.items():
+            if failure := self._try(id):
+                reason = str(failure).splitlines()[0]
+                print(f"✗ {self.progress.title(exercise.name)} {reason}")
+        if self.progress.result:
+            print(self._verdict(self.progress.doubt([RESULT]), advise=True))
+        elif "PASS_MARK" in self.progress.namespace:
+            print("✗ The final result is not measured yet. Once all exercises pass, run all cells.")
         print("\nThese are only the visible checks. Hidden tests follow after you hand in.")
 
-    def _verdict(self) -> str:
-        assert self.result
-        value, mark, _ = self.result
-        verb = "reaches" if value >= mark else "is below"
-        return f"{value:.1%} {self.result_name} {verb} the pass mark of {100 * mark:g}%."
-
-    def _title(self, id: str) -> str:
-        return f"exercise {list(self.exercises).index(id) + 1} ({self.exercises[id].name})"
-
-    def _fingerprint(self, id: str) -> list[Any]:
-        return fingerprint(self.namespace.get(self.exercises[id].name), self.namespace)
-
-    def _stale(self, variable: str) -> str:
-        old = self.made_with[variable]
-        changed = " and ".join(self._title(id) for id in old if old[id] != self._fingerprint(id))
-        name = f"`{variable}`" if variable.isidentifier() else variable.capitalize()
-        advice = "Run the cell that makes it again, and those after it."
-        return changed and f"{name} is stale: you have since changed {changed}. {advice}"
-
-    def _failure(self, id: str) -> CheckFailed | None:
-        failure = first_failure(self.exercises[id], self.namespace, self.off_limits, self.libraries)
-        if failure:
-            if culprit := self._failing_helper(id):
-                message = (
-                    f"calls {self._title(culprit)}, which fails its own check. Fix that first."
-                )
-                failure.args, failure.draw = (message,), None
-            failure.args = (f"✗ {self._title(id)} {failure}",)
-        return failure
-
-    def _failing_helper(self, id: str) -> str | None:
-        """An earlier exercise that this one calls, and that may be the real cause of a failure."""
-        parts = dependencies(self.namespace.get(self.exercises[id].name), self.namespace)
-        for earlier in itertools.takewhile(lambda other: other != id, self.exercises):
-            helper = self.namespace.get(self.exercises[earlier].name)
-            if (
-                helper is not None
-                and any(part is helper for part in parts)
-                and self._failure(earlier)
-            ):
-                return earlier
+    def _try(self, id: str) -> CheckFailed | None:
+        """Print the exercise's tick, or return why it gets none."""
+        exercise, cell, note = self.exercises[id], self._cell(), ""
+        if doubt := self.progress.doubt([exercise.name], fresh=cell.sets if cell else ()):
+            return CheckFailed(f"was not checked. {doubt}", "unfinished")
+        try:
+            if failure := self.progress.failure(exercise.name):
+                return failure
+        except GpuTrouble as trouble:
+            note = f"\n⚠ They ran only on the CPU. {trouble}"
+        title, count = self.progress.title(exercise.name), len(exercise.examples)
+        print(f"✓ {title} passes its {count} visible checks.{note}")
         return None
+
+    def _verdict(self, doubt: str, advise: bool) -> str:
+        """Without `advise` the doubt is left out, as the cell has just warned of it."""
+        assert self.progress.result
+        value, mark, name = self.progress.result
+        figure, bar = f"{value:.1%} {name}", f"the pass mark of {100 * mark:g}%"
+        if doubt:
+            return f"⚠ {figure} is out of date. {doubt if advise else 'See the warning above.'}"
+        if value >= mark:
+            return f"✓ {figure} reaches {bar}."
+        failing = (x for x in self.progress.exercises if self.progress.verdict(x))
+        if exercise := next(failing, None):
+            return f"✗ {figure} is below {bar}. Start with {self.progress.title(exercise)}."
+        return (
+            f"✗ {figure} is below {bar}, though all checks pass. Undo any change to the given "
+            "code, and read each exercise again for a case that your answer misses."
+        )
+
+    def _cell(self) -> "Cell | None":
+        return self.cells.running[-1] if self.cells and self.cells.running else None
+
+
+def _follow_cells(progress: Progress) -> "Cells | None":
+    """None where there is no notebook, as in the grader."""
+    shell = sys.modules["IPython"].get_ipython() if "IPython" in sys.modules else None
+    if getattr(shell, "user_ns", None) is not progress.namespace:
+        return None
+    from detlab.checks.cells import Cells
+
+    for cells in shell.ast_transformers:  # type: ignore[union-attr]
+        if isinstance(cells, Cells):  # running the first cell again forgets nothing
+            progress.history, progress.result = cells.progress.history, cells.progress.result
+            cells.progress = progress
+            return cells
+    return Cells(shell, progress)

@@ -2,22 +2,22 @@
 
 import contextlib
 import io
+import re
 import traceback
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, fields, is_dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from torch import Tensor
 
 from detlab.checks import rules
-from detlab.checks.explaining import explained, general_hint, shown
+from detlab.checks.explaining import error_hint, explained, general_hint, shown
+from detlab.checks.gpu import RESTART, GpuTrouble, gpu_trouble, moved
 from detlab.compare import difference
 from detlab.files import SetupError
 from detlab.watching import EndlessLoop, counting_lines, loops_over, with_inputs_checked
 
 SECONDS = 2  # the examples are tiny, so a loop that takes this long has no end
-PYTHON_MISTAKES = (NameError, TypeError, AttributeError, ImportError)
 
 
 @dataclass(frozen=True)
@@ -68,7 +68,10 @@ def first_failure(
     off_limits: Sequence[str],
     libraries: Sequence[str] = (),
 ) -> CheckFailed | None:
-    """The first rule or example that the answer in `namespace` fails, if any."""
+    """The first rule or example that the answer in `namespace` fails, if any.
+
+    With a GPU the examples are then repeated there, which raises GpuTrouble if the GPU is at fault.
+    """
     answer, passed = namespace.get(exercise.name), 0
     devices = ["cpu", "cuda"] if exercise.on_gpu and torch.cuda.is_available() else ["cpu"]
     try:
@@ -84,6 +87,10 @@ def first_failure(
     except CheckFailed as failure:
         failure.passed = passed
         return failure
+    except RuntimeError as error:
+        if trouble := gpu_trouble(error):
+            raise GpuTrouble(trouble) from error
+        raise
     return None
 
 
@@ -92,7 +99,8 @@ def _check_rules(name: str, namespace: dict[str, Any], known: Sequence[str]) -> 
     if answer is None:
         raise CheckFailed(f"is not defined yet. Run the cell that holds `{name}`.", "unfinished")
     if not callable(answer):
-        message = "has been replaced by a variable of that name. Rename the variable."
+        message = "has been replaced by a variable of that name. Rename the variable, and run "
+        message += "the exercise's cell again."
         raise CheckFailed(message, "unfinished")
     if library := rules.missing_library(answer, namespace, known):
         raise CheckFailed(
@@ -120,6 +128,7 @@ def _check_example(
     arguments = [moved(value, device) for value in example.arguments.values()]
     hint = example.hint
     if device != "cpu":
+        torch.cuda.synchronize()  # raises if earlier code has broken the GPU
         hint = "It works on a CPU but not on the GPU. Where do the tensors you create live?"
     out.seek(0)
     out.truncate()
@@ -139,11 +148,8 @@ def _check_example(
     try:
         with counting_lines(namespace, SECONDS):
             got, inputs_unchanged = with_inputs_checked(call, *arguments)
-    except NotImplementedError as error:
-        if str(error):  # torch's own
-            raise failure(_describe(error, namespace), hint, cause="error") from error
-        message = "is unfinished: it reaches `raise NotImplementedError()`."
-        raise CheckFailed(message, "unfinished") from error
+        if device != "cpu":
+            torch.cuda.synchronize()  # errors in kernels are reported late
     except CheckFailed:
         raise
     except EndlessLoop as error:
@@ -153,15 +159,20 @@ def _check_example(
             f"It was still looping after {SECONDS} seconds.", hint, cause="time"
         ) from error
     except Exception as error:
-        if isinstance(error, PYTHON_MISTAKES) and not str(error).startswith("iteration over"):
-            hint = "Start from that line: what does each name in it hold at that point?"
-        elif first:
-            hint = "Print the shapes that go into that line. Is each size read from an input?"
-        raise failure(_describe(error, namespace), hint, cause="error") from error
+        if is_stub(error):
+            message = "is unfinished. Replace its `raise NotImplementedError()` with your code."
+            raise CheckFailed(message, "unfinished") from error
+        if device == "cpu":
+            hint = error_hint(error, bool(own_line(error, namespace)), first) or hint
+        elif "device-side assert" in str(error):
+            hint = f"It works on a CPU. Is an index or a label out of range? {RESTART}"
+        elif gpu_trouble(error):
+            raise
+        raise failure(raised(error, namespace), hint, cause="error") from error
 
     if wrong := difference(got, example.expected, example.tolerance):
         known = [h for x, h in example.mistakes if not difference(got, x, example.tolerance)]
-        hint = known[0] if known else general_hint(wrong) or hint
+        hint = known[0] if known else general_hint(wrong, first) or hint
         raise failure(example.problem or explained(wrong), hint, got)
     if not inputs_unchanged:
         raise failure(
@@ -171,15 +182,22 @@ def _check_example(
         )
 
 
-def _describe(error: Exception, namespace: dict[str, Any]) -> str:
-    """The error, and the last line of the student's own that led to it."""
+def is_stub(error: BaseException) -> bool:
+    """Whether an exercise's placeholder raised this. Torch's NotImplementedError has a text."""
+    return isinstance(error, NotImplementedError) and not str(error)
+
+
+def raised(error: BaseException, namespace: dict[str, Any]) -> str:
+    text = str(error).split(" Hint: ")[0]  # torch's own hints are for experts
+    return f"It raised {type(error).__name__}: {text:.500}{own_line(error, namespace)}"
+
+
+def own_line(error: BaseException, namespace: dict[str, Any]) -> str:
+    """The last line of the notebook's code that led to the error, as a line to append."""
     frames = traceback.walk_tb(error.__traceback__)
     own = traceback.StackSummary.extract(f for f in frames if f[0].f_globals is namespace)
-    place = f"\n  in {own[-1].name}, line {own[-1].lineno}: {own[-1].line}" if own else ""
-    return f"It raised {type(error).__name__}: {error}{place}"
-
-
-def moved(value: Any, device: str) -> Any:
-    if is_dataclass(value) and not isinstance(value, type):
-        return replace(value, **{f.name: moved(vars(value)[f.name], device) for f in fields(value)})
-    return value.to(device) if isinstance(value, Tensor) else value
+    if not own:
+        return ""
+    last = own[-1]
+    name = "this cell" if re.fullmatch("<module>|<cell line.*", last.name) else last.name
+    return f"\n  in {name}, line {last.lineno}: {last.line}"

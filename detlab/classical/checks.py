@@ -17,17 +17,19 @@ floats = partial(torch.tensor, dtype=torch.float32)
 indices = partial(torch.tensor, dtype=torch.int64)
 
 
-def windows(what: str, values: tuple, expected: Tensor, hint: str) -> Example:
+def windows(what: str, values: tuple, expected: Tensor, hint: str, *mistakes: tuple) -> Example:
     arguments = dict(zip(["width", "height", "step", "shape"], values, strict=True))
-    return Example(what, arguments, expected, hint, picture=draw_windows_example)
+    return Example(what, arguments, expected, hint, mistakes, picture=draw_windows_example)
 
 
+PLACES = "A shape is (columns, rows). In how many places do 2 cells fit into 2, or 1 into 1?"
 WINDOWS = [
     windows(
         "a window that just fits",
         (20, 10, 10.0, (2, 1)),
         floats([[[0, 0, 20, 10]]]),
-        "A shape is (columns, rows). In how many places does a window of 2 cells fit into 2 cells?",
+        "A shape is (columns, rows) of cells, and the corners are in pixels.",
+        *((torch.empty(rows, columns, 4), PLACES) for rows, columns in [(1, 0), (0, 1), (0, 0)]),
     ),
     windows(
         "the example on paper",
@@ -84,6 +86,7 @@ HOG = [
         *([EDGE], 4, 2, cells(4, {0: [1]})),
         "Only direction 0 should vote. What lies beyond the image's border? And what becomes of "
         "a negative response?",
+        [(cells(4, {0: [1.7305]}), "This cell has no neighbours. What does e's mean divide by?")],
     ),
     histogram(
         "the same edge with 8 directions",

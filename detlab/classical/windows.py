@@ -9,8 +9,8 @@ from typing import TypeVar
 import torch
 from torch import Tensor
 from torchvision.ops import nms
-from tqdm.auto import tqdm
 
+from detlab.bars import tqdm
 from detlab.boxes import Detections
 from detlab.classical.photos import Photo
 from detlab.features import on_all_cores

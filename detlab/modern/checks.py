@@ -70,6 +70,7 @@ DISTANCES = [
         floats([[[3, 2, 8, 6]]]),
         "The order is left, top, right, bottom, and y grows downwards. Which sides lie before "
         "the point, and which after it?",
+        [(floats([[[1, 1, 1, 1]]]), "Nothing is clipped here: a corner may lie anywhere.")],
     ),
     Example(
         "two images with two cells each, and boxes that leave the image",

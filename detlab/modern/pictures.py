@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 from IPython.display import Markdown, display
 from matplotlib.ticker import PercentFormatter
-from torch import Tensor
+from torch import Tensor, nn
 from torchvision.ops import box_area, box_iou
 from torchvision.transforms.functional import to_pil_image
 
@@ -17,7 +17,9 @@ from detlab.voc import Split
 
 
 @dataclass(frozen=True)
-class Score:
+class Step:
+    name: str
+    network: nn.Module
     map: float
     seconds: float  # of training
 
@@ -102,19 +104,19 @@ def show_batch(batch: Batch, classes: Sequence[str]) -> None:
     plots.show(figure)
 
 
-def show_steps(scores: Mapping[str, Score]) -> None:
+def show_steps(steps: Sequence[Step]) -> None:
     """A table and a plot of what each step bought."""
-    values = [score.map for score in scores.values()]
+    names, values = [step.name for step in steps], [step.map for step in steps]
     gains = ["", *(f"{100 * (b - a):+.1f}" for a, b in zip(values, values[1:], strict=False))]
     rows = ["| step | mAP | change | training |", "| :-- | --: | --: | --: |"]
-    for (name, score), gain in zip(scores.items(), gains, strict=True):
-        rows.append(f"| {name} | {score.map:.1%} | {gain} | {score.seconds:.0f} s |")
+    for step, gain in zip(steps, gains, strict=True):
+        rows.append(f"| {step.name} | {step.map:.1%} | {gain} | {step.seconds:.0f} s |")
     display(Markdown("\n".join(rows)))
 
-    figure, (ax,) = plots.panels(size=(8, 1 + 0.38 * len(scores)))
+    figure, (ax,) = plots.panels(size=(8, 1 + 0.38 * len(steps)))
     kept = list(map(min, values, values[:1] + values))
-    bars = ax.barh(list(scores), values, color=plots.ORANGE, label="gained by this step")
-    ax.barh(list(scores), kept, color=plots.SKY, label="reached before")
+    bars = ax.barh(names, values, color=plots.ORANGE, label="gained by this step")
+    ax.barh(names, kept, color=plots.SKY, label="reached before")
     captions = [f"{value:.1%}  {gain}" for value, gain in zip(values, gains, strict=True)]
     ax.bar_label(bars, captions, padding=4, fontsize=9)
     ax.set(xlim=(0, max(values) + 0.15), xlabel="mAP on val")

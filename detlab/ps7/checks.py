@@ -39,12 +39,7 @@ def forward(cls: type, raw: Tensor, boxes: int, classes: int) -> Any:
     B, D, H, W = raw.shape
     network = cls(D + 1, classes, boxes)
     network.net = Fixed(raw)
-    features = raw.new_zeros(B, D + 1, H, W)
-    try:
-        results = network(features)
-    except RuntimeError:
-        if network.net.called:
-            raise
+    results = network.to(raw.device)(raw.new_zeros(B, D + 1, H, W))
     if not network.net.called:
         raise CheckFailed("never runs `self.net`. The features are its input, not its output.")
     if isinstance(results, tuple | list) and len(results) == 3:
@@ -89,7 +84,7 @@ PREDICTION = [
         "one image with one cell and one box",
         *(1, 1, 1),
         "The channels are tx, ty, tw, th, confidence, then the classes. Which go through a "
-        "sigmoid? And does every axis of size 1 survive, whatever the size of the grid?",
+        "sigmoid, and how often?",
         boxes=1,
     ),
     prediction(
@@ -109,8 +104,7 @@ PREDICTION = [
         "backpropagation: does each of the net's outputs get a gradient?",
         {"self.net(features)": torch.zeros(1, 6, 1, 1)},
         [torch.ones(1, 6, 1, 1, dtype=torch.bool)],
-        "A sigmoid needs its own output to compute its gradient. Do you write into that output, "
-        "or leave autograd through `.data`, `.detach()` or `torch.tensor`?",
+        "Do you leave autograd through `.data`, `.detach()` or `torch.tensor`?",
         call=lambda cls, raw: has_gradient(lambda x: forward(cls, x, 1, 1).values(), raw),
         problem="Some of them get none.",
     ),
@@ -208,6 +202,7 @@ def iou(
     )
 
 
+CONTINUOUS = "These coordinates are continuous, not pixel numbers. How wide is 0 to 2?"
 SQUARE = [0, 0, 2, 2]
 IOU = [
     iou(
@@ -218,7 +213,8 @@ IOU = [
             (1 / 10, "When you add the two areas, how often is the shared part counted?"),
             (1 / 7, "The two boxes differ in size. Does each one's area appear in your union?"),
             (1 / 11, "The two boxes differ in size. Does each one's area appear in your union?"),
-            (4 / 17, "These coordinates are continuous, not pixel numbers. How wide is 0 to 2?"),
+            (4 / 17, CONTINUOUS),
+            (4 / 6, CONTINUOUS),
         ],
     ),
     iou(
@@ -374,7 +370,7 @@ def loss_examples(matches: type) -> list[Example]:
         "backpropagation: do offsets, confidence and class_logits each get a gradient?",
         wrong_everywhere.arguments,
         [True, True, True],
-        "`.item()`, `float(...)` and `torch.tensor(...)` all leave autograd behind.",
+        "`.item()`, `.detach()`, `float(...)` and `torch.tensor(...)` all leave autograd behind.",
         call=lambda f, *arguments: [bool(x.any()) for x in has_gradient(f, *arguments)],
         problem="At least one of them gets none.",
     )
@@ -445,7 +441,7 @@ NMS = [
         "Their IoU is 1/3. Do you use the threshold that you were given?",
         iou_threshold=0.25,
     ),
-    nms("topk=1", APART, [0], "When is the limit checked: also after the first box?", topk=1),
+    nms("topk=1", APART, [0], "Do you stop at `topk` boxes, even if that is 1?", topk=1),
     nms(
         "topk=2, where the second best box is dropped",
         *([SQUARE, SQUARE, APART[1]], [0, 2]),

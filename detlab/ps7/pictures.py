@@ -4,6 +4,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
+from IPython.core.getipython import get_ipython
 from IPython.display import display
 from IPython.utils.capture import capture_output
 from matplotlib.axes import Axes
@@ -11,7 +12,8 @@ from matplotlib.patches import FancyBboxPatch, Rectangle
 from PIL import Image
 from torch import Tensor
 
-from detlab.boxes import Detections, corners_to_xywh
+from detlab.boxes import Boxes, Detections, corners_to_xywh
+from detlab.checks.examples import raised
 from detlab.plots import (
     FOUND,
     GREEN,
@@ -30,38 +32,40 @@ from detlab.plots import (
 )
 from detlab.voc import Split
 
+MOST_CAPTIONS = 6  # more would hide the boxes
+
 
 def diagram() -> None:
     """The whole detector. Each stage has the number of its section in the notebook."""
-    figure, (ax,) = panels(size=(11.5, 4.2))
+    figure, (ax,) = panels(size=(8, 3.6))
     ax.set(xlim=(-0.5, 5.5), ylim=(-1.45, 0.7))
     ax.set_axis_off()
     stages = {  # title: column, row, what comes out, exercise
         "1  Photo": (0, 0, "3 × 224 × 224", ""),
         "2  Backbone": (1, 0, "features\n416 × 7 × 7", ""),
-        "3  Prediction": (2, 0, "offsets, confidence,\nclass logits", "exercise 1"),
-        "4  Proposals": (3, 0, "2 × 7 × 7 boxes", "exercise 2"),
-        "9  NMS": (4, 0, "one box per object", "exercise 5"),
+        "3  Prediction": (2, 0, "offsets, logits,\nconfidence", "exercise 1"),
+        "4  Proposals": (3, 0, "2 × 7 × 7\nboxes", "exercise 2"),
+        "9  NMS": (4, 0, "one box\nper object", "exercise 5"),
         "11  mAP": (5, 0, "one score for\nthe detector", ""),
-        "Ground truth": (4, -1.05, "labelled boxes", ""),
-        "5, 6  Matching": (3, -1.05, "by IoU: positives\nand negatives", "exercise 3"),
-        "7  Loss": (2, -1.05, "confidence + box\n+ class", "exercise 4"),
+        "Labels": (4, -1.05, "the ground\ntruth", ""),
+        "5, 6  Match": (3, -1.05, "positives and\nnegatives", "exercise 3"),
+        "7  Loss": (2, -1.05, "confidence,\nbox and class", "exercise 4"),
     }
     for title, (x, y, output, exercise) in stages.items():
-        box = FancyBboxPatch((x - 0.36, y - 0.3), 0.72, 0.6, boxstyle="round,pad=0.04")
+        box = FancyBboxPatch((x - 0.39, y - 0.3), 0.78, 0.6, boxstyle="round,pad=0.04")
         box.set(facecolor="#FBE3B0" if exercise else "#E4EEF5", edgecolor="#444444")
         ax.add_patch(box)
-        ax.text(x, y + 0.2, title, ha="center", va="center", weight="bold")
+        ax.text(x, y + 0.2, title, ha="center", va="center", weight="bold", fontsize=9.5)
         ax.text(x, y - 0.02, output, ha="center", va="center", fontsize=9)
         ax.text(x, y - 0.25, exercise, ha="center", va="center", fontsize=9, style="italic")
-    arrows = [((x + 0.4, 0.0), (x + 0.6, 0.0)) for x in range(5)]
+    arrows = [((x + 0.41, 0.0), (x + 0.59, 0.0)) for x in range(5)]
     arrows += [((x - 0.4, -1.05), (x - 0.6, -1.05)) for x in (3, 4)]
     arrows += [((3, -0.34), (3, -0.71)), ((2, -0.71), (2, -0.34)), ((4.4, -1.05), (5, -0.34))]
     for start, end in arrows:
         ax.annotate("", end, start, arrowprops={"arrowstyle": "-|>", "color": "#444444"})
     ax.text(1.95, -0.53, "gradients", ha="right", va="center", fontsize=9)
     ax.text(-0.4, 0.5, "10  Detecting: left to right", fontsize=11)
-    ax.text(-0.4, -1.05, "8  Training: around the loop", fontsize=11, va="center")
+    ax.text(-0.4, -1.05, "8  Training:\n    around the loop", fontsize=11, va="center")
     show(figure)
 
 
@@ -80,9 +84,11 @@ def show_box_formats(split: Split, i: int) -> None:
     box = split.objects.of(i).boxes[:1]
     (x1, y1, x2, y2), (x, y, w, h) = box[0].tolist(), corners_to_xywh(box)[0].tolist()
     figure, (left, right) = panels(2, size=(5, 3.8))
-    draw_image(left, split.image(i), f"corners [x1, y1, x2, y2] = [{x1:g}, {y1:g}, {x2:g}, {y2:g}]")
     draw_image(
-        right, split.image(i), f"centre and size [x, y, w, h] = [{x:g}, {y:g}, {w:g}, {h:g}]"
+        left, split.image(i), f"corners\n[x1, y1, x2, y2] = [{x1:g}, {y1:g}, {x2:g}, {y2:g}]"
+    )
+    draw_image(
+        right, split.image(i), f"centre and size\n[x, y, w, h] = [{x:g}, {y:g}, {w:g}, {h:g}]"
     )
     for ax in left, right:
         draw_boxes(ax, box, TRUTH, dashed=True)
@@ -100,7 +106,7 @@ def show_proposals(image: Image.Image, grid: Tensor, generate: Callable[..., Ten
     choices = [(0, 0, 0.3, 0.3), (0.5, -0.5, 0.3, 0.3), (0, 0, 0.8, 0.4)]
     figure, axes = panels(len(choices))
     for ax, offsets in zip(axes, choices, strict=True):
-        to_pixels = draw_grid(ax, image, grid, f"tx, ty, tw, th = {offsets}")
+        to_pixels = draw_grid(ax, image, grid, f"tx, ty, tw, th =\n{offsets}")
         box = generate(grid, torch.tensor(offsets).repeat(1, 1, H, W, 1))[0, :, H // 2, W // 2]
         draw_boxes(ax, box * to_pixels, FOUND)
         ax.plot(*grid[H // 2, W // 2] * to_pixels[:2], "+", color="white", markersize=10)
@@ -150,32 +156,70 @@ def show_detections(image: Image.Image, classes: Sequence[str], **found: Detecti
     for ax, (title, boxes) in zip(axes, found.items(), strict=True):
         count = f"{len(boxes)} {'box' if len(boxes) == 1 else 'boxes'}"
         draw_image(ax, image, f"{title.replace('_', ' ')}: {count}")
-        draw_detections(ax, boxes.scaled(torch.tensor([image.size])), classes)
+        boxes = boxes.scaled(torch.tensor([image.size]))
+        if len(boxes) <= MOST_CAPTIONS:
+            draw_detections(ax, boxes, classes)
+        else:
+            draw_boxes(ax, boxes.boxes, FOUND, width=1)
     show(figure)
 
 
-def with_sliders(draw: Callable[[int, float, float], None], images: int) -> None:
-    """Call `draw(image, min_score, iou_threshold)` now, and whenever a slider moves."""
+def best_thinned(before: Detections, after: Detections, split: Split, count: int) -> list[int]:
+    """The images where NMS drops most boxes, first those where it leaves one for each object."""
+
+    def by_class(boxes: Boxes) -> Tensor:
+        slots = boxes.image * len(split.classes) + boxes.labels
+        return slots.bincount(minlength=len(split) * len(split.classes)).reshape(len(split), -1)
+
+    objects = by_class(split.objects)
+    right = (by_class(after) == objects).all(dim=1) & (objects.sum(dim=1) >= 2)
+    dropped = (by_class(before) - by_class(after)).sum(dim=1)
+    return (dropped + 1000 * right).argsort(descending=True, stable=True)[:count].tolist()
+
+
+def with_sliders(
+    draw: Callable[[int, float, float], None],
+    images: int,
+    min_score: float = 0.04,
+    iou_threshold: float = 0.4,
+) -> None:
+    """Call `draw(image, min_score, iou_threshold)` now, and whenever a slider moves.
+
+    The sliders go when another cell runs, which may change the code or the network behind them.
+    A saved notebook could not show them anyway. The picture is an ordinary output, and stays.
+    """
     from ipywidgets import FloatSlider, IntSlider, VBox
 
     options: dict[str, Any] = {"continuous_update": False, "style": {"description_width": "7em"}}
     sliders = [
-        IntSlider(min(1, images - 1), min=0, max=images - 1, description="image", **options),
-        FloatSlider(0.14, min=0.02, max=0.9, step=0.02, description="lowest score", **options),
-        FloatSlider(0.45, min=0, max=1, step=0.05, description="NMS IoU", **options),
+        IntSlider(0, min=0, max=images - 1, description="image", **options),
+        FloatSlider(min_score, min=0.01, max=0.9, step=0.01, description="lowest score", **options),
+        FloatSlider(iou_threshold, min=0, max=1, step=0.05, description="NMS IoU", **options),
     ]
 
-    def redraw(_: object) -> None:
-        # An ordinary output, unlike a widget's, stays in a saved or exported notebook.
+    def drawn() -> dict[str, Any]:
         with capture_output() as captured:
             draw(*(slider.value for slider in sliders))
-        picture.update(captured.outputs[-1].data, raw=True)
+        return captured.outputs[-1].data if captured.outputs else {}
 
-    display(VBox(sliders))
-    picture = display({"text/plain": "Drawing..."}, raw=True, display_id=True)
-    redraw(None)
+    def redraw(_: object) -> None:
+        try:
+            content = drawn()
+        except Exception as error:
+            problem = raised(error, draw.__globals__)
+            content = {"text/plain": f"✗ No picture for these settings. {problem}"}
+        picture.update(content, raw=True)
+
+    def remove_sliders(_: object) -> None:
+        shell.events.unregister("pre_run_cell", remove_sliders)
+        controls.update({"text/plain": "To get the sliders, run this cell by itself."}, raw=True)
+
+    first, shell = drawn(), get_ipython()
+    controls = display(VBox(sliders), display_id=True)
+    picture = display(first, raw=True, display_id=True)
     for slider in sliders:
         slider.observe(redraw, "value")
+    shell.events.register("pre_run_cell", remove_sliders)
 
 
 def _paper(groups: Sequence[tuple[str, Tensor, str, bool]], title: str = "") -> None:

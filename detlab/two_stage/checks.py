@@ -197,7 +197,7 @@ POOLING = [
         "backpropagation, which must reach these cells",
         WHOLE,
         torch.isin(MAP, floats([8, 6, 16, 14])),
-        "Each bin's winner should. `.item()`, `.tolist()` and NumPy leave autograd behind.",
+        "Each bin's winner should. `.item()`, `.detach()`, `.tolist()` and NumPy leave autograd.",
         call=lambda f, features, *rest: gradients(lambda x: f(x, *rest), features)[0] != 0,
     ),
 ]
@@ -279,7 +279,7 @@ LOSS = [
         "backpropagation, which must reach the logits and the offsets",
         UNSURE,
         [True, True],
-        "`.item()`, `float(...)` and `torch.tensor(...)` all leave autograd behind.",
+        "`.item()`, `.detach()`, `float(...)` and `torch.tensor(...)` all leave autograd behind.",
         call=lambda f, *arguments: [bool(x.any()) for x in gradients(f, *arguments)[:2]],
     ),
     no_loops(
@@ -309,6 +309,7 @@ ANCHORS = [
         "It is 4 wide, around (5, 5). The result has shape (H, W, S * K, 4).",
         [
             ([[[[-2, -2, 2, 2]]]], "That is around the cell's corner. Where is its centre?"),
+            ([[[[6, 6, 10, 10]]]], "The stride is 10 here. Where does yours come from?"),
             ([[[[1, 1, 9, 9]]]], "How far is it from a box's centre to its edge?"),
         ],
     ),

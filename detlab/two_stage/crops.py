@@ -6,9 +6,9 @@ from collections.abc import Sequence
 import torch
 from PIL import Image
 from torch import Tensor
-from tqdm.auto import tqdm
 
 from detlab.backbone import Backbone, to_pixels
+from detlab.bars import tqdm
 from detlab.features import cached, on_all_cores
 from detlab.two_stage.regions import SIZE
 from detlab.voc import Split

@@ -8,8 +8,8 @@ import torch
 from PIL import Image
 from torch import Tensor
 from torchvision.ops import box_convert, box_iou, remove_small_boxes
-from tqdm.auto import tqdm
 
+from detlab.bars import tqdm
 from detlab.boxes import Objects
 from detlab.features import cached, on_all_cores
 from detlab.files import SetupError

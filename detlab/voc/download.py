@@ -17,8 +17,8 @@ from pathlib import Path
 from urllib.request import Request, urlopen
 
 from filelock import FileLock
-from tqdm.auto import tqdm
 
+from detlab.bars import tqdm
 from detlab.files import SetupError
 from detlab.voc.annotations import (
     GENERATED_MARK,

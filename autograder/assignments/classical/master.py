@@ -32,7 +32,14 @@
 # - Do not name a device. If you create a tensor in exercise 2 or 3, put it where your input is. The
 #   other three always run on the CPU.
 # - Take sizes from your arguments, not from this notebook's variables. Hidden tests use other sizes.
-# - You may add cells, helper functions, imports and prints.
+# - You may add cells, helper functions, imports and prints, and call your earlier answers. Besides
+#   Python's own modules, an answer may use PyTorch, NumPy, SciPy, einops, Pillow, Matplotlib, tqdm
+#   and IPython.
+#
+# **What is graded.** The grader runs your cells from the top, without the data, so an answer cannot
+# use a variable such as `train`. It grades each answer as it stood at its check. A later version takes
+# its place if that passes the checks too, and scratch work costs nothing. An answer that fails a
+# visible check does not earn full marks.
 
 # %% tags=["setup"]
 
@@ -136,7 +143,6 @@ def sliding_windows(width: int, height: int, step: float, shape: tuple[int, int]
 checks.check("windows")
 
 # %%
-checks.require("windows")
 shapes, example = album.shapes(), album.photos[showcase[0]]
 every_window = [
     sliding_windows(example.width, example.height, step, shape).flatten(0, 1)
@@ -223,7 +229,6 @@ checks.check("hog")
 # %%
 FINE = (8, 18)  # pixels across a cell, and directions
 
-checks.require("windows", "hog")
 fine = Descriptor(hog, shapes, *FINE)
 pictures.show_hog(album, showcase, fine)
 
@@ -300,10 +305,8 @@ def scan(
 
 
 # %%
-checks.require("windows", "hog", "svm")
 torch.manual_seed(SEED)
 naive = Examples(album, fine).fit(svm_loss, SVM_C)
-checks.made("naive", "hog", "svm")
 
 unseen = val.subset(pictures.clear_examples(val, 6))
 first_try = for_each_photo(unseen, lambda photo: scan(naive, photo).suppressed().best(6))
@@ -392,12 +395,10 @@ def train_templates(
 
 
 # %%
-checks.require("windows", "hog", "svm", "mining", made="naive")
 fooled = {i: mine(album, i, scan(naive, album.photos[i])) for i in album.some(0.03)}
 pictures.show_hard_negatives(train, fooled)
 
 mined = train_templates(album, fine, ROUNDS)
-checks.made("mined", "windows", "hog", "svm", "mining")
 
 # %% [markdown]
 # A linear model hides nothing. There is one weight for each feature, so we can draw $w$ just as we
@@ -406,7 +407,6 @@ checks.made("mined", "windows", "hog", "svm", "mining")
 # lines across the body, or level lines that run on past its ends.
 
 # %%
-checks.require("windows", "hog", "svm", "mining", made="mined")
 pictures.show_weights(album, mined)
 
 # %% [markdown]
@@ -424,13 +424,11 @@ def detect_slowly(photo: Photo) -> Windows:
     return scan(mined, photo).suppressed()
 
 
-checks.require("windows", "hog", "svm", "mining", made="mined")
 sample = val.subset(range(min(1000, len(val))))
 before, after = (
     evaluate(as_detections(found), sample.objects)
     for found in zip(*for_each_photo(sample, before_and_after), strict=True)
 )
-checks.made("after", "windows", "hog", "svm", "mining")
 pictures.show_curves({"random negatives": before, "with hard negatives": after})
 note = f"{target} only"
 report("HOG, random negatives", before.map, sample, "sliding window", note=note)
@@ -531,9 +529,7 @@ def survivors(stages: Sequence[Templates], thresholds: Sequence[float], photo: P
 
 
 # %%
-checks.require("windows", "hog", "svm", "mining", "cascade", made="mined")
 stages, thresholds = train_cascade(album, mined, ROUNDS)
-checks.made("stages", "windows", "hog", "svm", "mining", "cascade")
 
 passed = for_each_photo(
     unseen, lambda photo: [survivors(stages[:n], thresholds[:n], photo) for n in (1, 2, 3)]
@@ -552,10 +548,7 @@ def detect(photo: Photo) -> Windows:
     return survivors(stages, thresholds, photo).suppressed()
 
 
-checks.require("windows", "hog", "svm", "mining", "cascade", made="stages")
-checks.require(made="after")
 detections = as_detections(for_each_photo(val, detect))
-checks.made("detections", "windows", "hog", "svm", "mining", "cascade")
 cascaded = evaluate(detections[detections.image < len(sample)], sample.objects)
 pictures.show_curves({"every window in full": after, "cascade": cascaded})
 
@@ -580,7 +573,6 @@ print(f"Cascade: {cascaded.map:.1%} AP, {fast:.1f} ms a photo, {slow / fast:.1f}
 # cascade as the two-stage detector.
 
 # %%
-checks.require("windows", "hog", "svm", "mining", "cascade", made="detections")
 plots.show_images(val, pictures.clear_examples(val, 6), detections, threshold=-0.5)
 result = evaluate(detections, val.objects).map
 report("HOG cascade", result, val, "sliding window", lambda x: detect(Photo(x)), note)
@@ -593,8 +585,7 @@ report("HOG cascade", result, val, "sliding window", lambda x: detect(Photo(x)),
 # falls short, with the original recipe on all of it.
 
 # %% nbgrader={"grade_id": "map", "grade": true, "points": 15}
-checks.require("windows", "hog", "svm", "mining", "cascade", made="detections")
-checks.pass_mark(evaluate(detections, val.objects).map, PASS_MARK)
+checks.pass_mark(evaluate(detections, val.objects).map, PASS_MARK, "AP")
 
 # %% [markdown]
 # ## 8. Hand in

@@ -26,11 +26,17 @@
 # Run the cells from the top. In each exercise, replace `raise NotImplementedError()` with your code,
 # run that cell, and run the check below it. **PS7's rules hold here too:**
 #
-# - Use `torch`, NumPy and SciPy. An answer that uses `torchvision`, `timm` or `transformers` earns
-#   nothing.
+# - An answer that uses `torchvision`, `timm` or `transformers` earns nothing.
 # - Leave your inputs unchanged, and take sizes from them: hidden tests use other sizes.
 # - Name no device. Create a tensor where your input is, as with `torch.zeros_like(x)`.
-# - You may add cells, helper functions and imports.
+# - You may add cells, helper functions, imports and prints, and call your earlier answers. Besides
+#   Python's own modules, an answer may use PyTorch, NumPy, SciPy, einops, Pillow, Matplotlib, tqdm
+#   and IPython.
+#
+# **What is graded.** The grader runs your cells from the top, without the data, so an answer cannot
+# use a variable such as `train`. It grades each answer as it stood at its check. A later version takes
+# its place if that passes the checks too, and scratch work costs nothing. An answer that fails a
+# visible check does not earn full marks.
 
 # %% tags=["setup"]
 
@@ -68,7 +74,6 @@ from detlab.voc import load_split
 SEED = 0
 PASS_MARK = 0.20
 OFF_LIMITS = ["torchvision", "timm", "transformers"]
-ANSWERS = ["attention", "prior", "cost", "matching", "loss"]
 
 checks = Checks(globals(), EXERCISES, OFF_LIMITS)
 print("Running on:", best_device())
@@ -200,7 +205,6 @@ checks.check("prior")
 # Here are your two functions together. The query is all zeros, so only the prior speaks.
 
 # %%
-checks.require("attention", "prior")
 some_boxes = torch.tensor([[0.2, 0.3, 0.3, 0.3], [0.7, 0.5, 0.2, 0.8], [0.5, 0.6, 0.9, 0.6]])
 tokens = train_features[examples[0]].float().flatten(1).T  # (N, 416)
 prior = spatial_prior(some_boxes, grid_boxes(7, 7, 1)[:, :2])
@@ -421,7 +425,6 @@ checks.check("matching")
 # boxes are their references, whose centres are the white dots.
 
 # %%
-checks.require("cost", "matching")
 real = train_labels[examples[0]] >= 0
 its_labels = train_labels[examples[0]][None, real]
 its_boxes = corners_to_xywh(train_corners[examples[0]][None, real])
@@ -539,10 +542,8 @@ def train_detr(
 RECIPE = Recipe(epochs=20, learning_rate=0.004, weight_decay=0.1, min_steps=90)
 training_set = train_features, train_corners, train_labels, len(train.classes)
 
-checks.require(*ANSWERS)
 curve = LearningCurve(val, val_features)
 model, losses = train_detr(*training_set, RECIPE, watch=curve)
-checks.made("model", *ANSWERS)
 plots.show_losses({"set loss": losses})
 
 # %% [markdown]
@@ -552,10 +553,8 @@ plots.show_losses({"set loss": losses})
 # Expect misses, as with PS7's 7 × 7 grid, but few duplicates.
 
 # %%
-checks.require(*ANSWERS, made="model")
 guesses = guess(model, val_features)
 detections = detections_of(guesses).scaled(val.sizes)
-checks.made("detections", *ANSWERS)
 unseen = busy_images(val, 9)
 plots.show_images(val, unseen[:6], detections)
 
@@ -567,7 +566,6 @@ plots.show_images(val, unseen[:6], detections)
 # is already taken. What is its score?
 
 # %%
-checks.require(*ANSWERS, made="detections")
 pictures.show_attention(val, unseen[:3], guesses)
 
 # %% [markdown]
@@ -575,7 +573,6 @@ pictures.show_attention(val, unseen[:3], guesses)
 # give a smooth bump on the box, so whatever is lopsided or patchy comes from the learned keys.
 
 # %%
-checks.require(*ANSWERS, made="detections")
 pictures.show_heads(val, unseen[0], guesses)
 
 # %% [markdown]
@@ -584,7 +581,6 @@ pictures.show_heads(val, unseen[0], guesses)
 # told a query what size of object to take. Have some specialised?
 
 # %%
-checks.require(*ANSWERS, made="detections")
 pictures.show_territories(guesses, model.references)
 
 # %% [markdown]
@@ -606,7 +602,6 @@ pictures.show_territories(guesses, model.references)
 # same box, so that it must find its own place. All else stays as it is.
 
 # %%
-checks.require(*ANSWERS, made="model")
 unguided_curve = LearningCurve(val, val_features)
 unguided, _ = train_detr(*training_set, RECIPE, guided=False, watch=unguided_curve)
 report("DETR without a spatial prior", unguided_curve.plain[-1], val, "set prediction")
@@ -622,8 +617,8 @@ pictures.show_attention(val, unseen[:1], guess(unguided, val_features[: unseen[0
 # - **Guided against unguided.** How many epochs does each need to reach 30%? Has either stopped
 #   improving? Even the unguided model keeps our small size and our scores, so this gap is only a part
 #   of what separates us from the original.
-# - **Against PS7.** On VOC 2007, PS7's grid detector gets about 40% from these same features in 8
-#   epochs, with about a sixth of the computation of one run here. Its cells are told which object is
+# - **Against PS7.** On VOC 2007, PS7's grid detector gets about 40% from these same features in 12
+#   epochs, with about a quarter of the computation of one run here. Its cells are told which object is
 #   theirs, and that never changes. A query's object can change from one epoch to the next.
 #
 # One caution: the early points are taken while the learning rate is still high. A run that is planned
@@ -646,13 +641,11 @@ def detect_photo(photo: Image) -> Detections:
     return detections_of(guess(model, features))
 
 
-checks.require(*ANSWERS, made="detections")
 evaluation = evaluate(detections, val.objects)
 plots.show_ap(evaluation.ap(), evaluation.curves, val.classes)
 report("DETR", evaluation.map, val, "set prediction", detect_photo)
 
 # %% nbgrader={"grade_id": "map", "grade": true, "points": 15}
-checks.require(*ANSWERS, made="detections")
 checks.pass_mark(evaluate(detections, val.objects).map, PASS_MARK)
 
 # %% [markdown]

@@ -28,7 +28,14 @@
 #   constants `TRUE_POSITIVE`, `FALSE_POSITIVE` and `IGNORED`.
 # - **Among equals, the one that is listed first goes first.** `argmax` does that, and so does
 #   `argsort(descending=True, stable=True)`.
-# - You may add cells, helper functions, imports and prints, and call your earlier answers.
+# - You may add cells, helper functions, imports and prints, and call your earlier answers. Besides
+#   Python's own modules, an answer may use PyTorch, NumPy, SciPy, einops, Pillow, Matplotlib, tqdm
+#   and IPython.
+#
+# **What is graded.** The grader runs your cells from the top, without the data, so an answer cannot
+# use a variable such as `train`. It grades each answer as it stood at its check. A later version takes
+# its place if that passes the checks too, and scratch work costs nothing. An answer that fails a
+# visible check does not earn full marks.
 
 # %% tags=["setup"]
 
@@ -183,7 +190,6 @@ def judge(
     return Judged(found, truth, outcomes, missed)
 
 
-checks.require("matching")
 pictures.show_matches(val, examples, judge(detections[detections.scores >= SURE], val.objects))
 
 # %% [markdown]
@@ -245,9 +251,7 @@ def curve_of(judged: Judged, label: int) -> tuple[Tensor, Tensor]:
     return precision_recall(judged.found.scores[rows], judged.outcomes[0, rows], to_find)
 
 
-checks.require("matching", "curve")
 judged = judge(detections, val.objects)
-checks.made("judged", "matching")
 commonest = int(judged.to_find.argmax())
 pictures.show_curve(*curve_of(judged, commonest), val.classes[commonest])
 
@@ -303,7 +307,6 @@ def average_precision(precision: Tensor, recall: Tensor, levels: Tensor | None =
 checks.check("ap")
 
 # %%
-checks.require("matching", "curve", "ap", made="judged")
 curves = {label: curve_of(judged, label) for label in judged.to_find.nonzero()[:, 0].tolist()}
 plots.show_ap(
     {label: float(average_precision(*curve)) for label, curve in curves.items()},
@@ -383,9 +386,7 @@ def at_each_threshold(judged: Judged) -> list[float]:
 VOC_LEVELS, COCO_LEVELS = torch.arange(11) / 10, torch.arange(101) / 100
 COCO_THRESHOLDS = [percent / 100 for percent in range(50, 100, 5)]
 
-checks.require("matching", "curve", "ap", "mean", made="judged")
 strictly = judge(detections, val.objects, COCO_THRESHOLDS)
-checks.made("strictly", "matching")
 print(f"{mean_ap(judged):6.1%}  IoU 0.5, all points (this course, and VOC since 2010)")
 print(f"{mean_ap(judged, VOC_LEVELS):6.1%}  IoU 0.5, 11 levels (VOC 2007)")
 print(f"{at_each_threshold(strictly)[5]:6.1%}  IoU 0.75, all points")
@@ -422,7 +423,6 @@ def by_best_overlap(
     return outcomes, ~hit & ~difficult
 
 
-checks.require("matching", "curve", "ap", "mean")
 print(f"{'':12}{'by score':>10}{'by best overlap':>18}")
 for name, found in ("after NMS", detections), ("before NMS", candidates):
     voc, other = (mean_ap(judge(found, val.objects, rule=r)) for r in (None, by_best_overlap))
@@ -447,7 +447,6 @@ for name, found in ("after NMS", detections), ("before NMS", candidates):
 # Compare along a row, not down a column: the first row's images are the easier ones.
 
 # %%
-checks.require("matching", "curve", "ap", "mean", made="strictly")
 undisputed = judge(*where_rules_coincide(detections, val.objects), COCO_THRESHOLDS)
 print(f"{'':26}{'objects':>8}{'yours':>10}{'pycocotools':>13}")
 for name, case in ("where the rules coincide", undisputed), ("all images", strictly):
@@ -520,9 +519,7 @@ def soften(found: Detections, sigma: float = 0.5) -> Detections:
     return replace(found, scores=scores)
 
 
-checks.require("matching", "soft_nms")
 softened = soften(candidates)
-checks.made("softened", "soft_nms")
 methods = {"no NMS": candidates, "hard NMS": detections, "Soft-NMS": softened}
 sure = {name: found[found.scores >= SURE] for name, found in methods.items()}
 hard, soft = judge(sure["hard NMS"], val.objects), judge(sure["Soft-NMS"], val.objects)
@@ -532,7 +529,6 @@ pictures.show_suppression(val, pictures.rescued_images(hard, soft, len(val), 2),
 # Two photos, picked to flatter the idea, prove nothing. Your evaluator looks at all of them.
 
 # %%
-checks.require("matching", "curve", "ap", "mean", "soft_nms", made="softened")
 maps = {
     name: at_each_threshold(judge(found, val.objects, COCO_THRESHOLDS))
     for name, found in methods.items()
@@ -563,9 +559,7 @@ for name, values in maps.items():
 # objects (less than one grid cell in area), *truncated* ones (which reach the photo's edge) and the rest.
 
 # %%
-checks.require("matching", "curve", "ap", "mean", "soft_nms", made="softened")
 final = judge(softened, val.objects)
-checks.made("final", "matching", "soft_nms")
 causes, kinds = false_positive_causes(final), object_kinds(val)
 confident = judge(softened[softened.scores >= SURE], val.objects)
 
@@ -592,7 +586,6 @@ pictures.show_bars(
 # then objects that no box found, at any score.
 
 # %%
-checks.require("matching", "soft_nms", made="final")
 pictures.show_false_positives(val, final, causes)
 pictures.show_misses(val, final, kinds)
 
@@ -615,11 +608,9 @@ def detect_photo(photo: Image) -> Detections:
     return soften(detector.candidates(features))
 
 
-checks.require("matching", "curve", "ap", "mean", "soft_nms", made="final")
 report("Grid detector with Soft-NMS", mean_ap(final), val, "one-stage", detect_photo)
 
 # %% nbgrader={"grade_id": "map", "grade": true, "points": 15}
-checks.require("matching", "curve", "ap", "mean", "soft_nms", made="final")
 checks.pass_mark(mean_ap(final), PASS_MARK)
 
 # %% [markdown]

@@ -30,7 +30,15 @@
 #   earns nothing. The given code may use them.
 # - Do not change the tensors or lists that you are given.
 # - Do not name a device. If you create a tensor, put it where your input is.
-# - Take sizes from your arguments. You may add cells, helper functions and imports.
+# - Take sizes from your arguments.
+# - You may add cells, helper functions, imports and prints, and call your earlier answers. Besides
+#   Python's own modules, an answer may use PyTorch, NumPy, SciPy, einops, Pillow, Matplotlib, tqdm
+#   and IPython.
+#
+# **What is graded.** The grader runs your cells from the top, without the data, so an answer cannot
+# use a variable such as `train`. It grades each answer as it stood at its check. A later version takes
+# its place if that passes the checks too, and scratch work costs nothing. An answer that fails a
+# visible check does not earn full marks.
 
 # %% tags=["setup"]
 
@@ -233,23 +241,19 @@ def find_objects(network: nn.Module, design: Design, levels: list[Tensor]) -> De
     return detect(predict, levels, design.polish)
 
 
-results: dict[str, pictures.Score] = {}
-
-
-def measure(name: str, design: Design, views: list[Batch], levels: list[Tensor]) -> nn.Module:
-    """Train on `views`, score on val's `levels`, and note the result."""
+def measure(name: str, design: Design, views: list[Batch], levels: list[Tensor]) -> pictures.Step:
+    """Train on `views`, and score on val's `levels`."""
     start = time.perf_counter()
     network = train_detector(design, views, len(train.classes))
     seconds = time.perf_counter() - start
-    found = find_objects(network, design, levels).scaled(val.sizes)
-    results[name] = pictures.Score(evaluate(found, val.objects).map, seconds)
-    print(f"{name}: {results[name].map:.1%} mAP")
-    return network
+    mean_ap = evaluate(find_objects(network, design, levels).scaled(val.sizes), val.objects).map
+    print(f"{name}: {mean_ap:.1%} mAP")
+    return pictures.Step(name, network, mean_ap, seconds)
 
 
 # %%
 YOLO = Design(Recipe(epochs=3, learning_rate=0.01, batch_size=16, min_steps=40))
-network = measure("1. YOLOv1's loss", YOLO, [train_set], val_levels)
+step1 = measure("1. YOLOv1's loss", YOLO, [train_set], val_levels)
 
 # %% [markdown]
 # ## Step 2. One score for each class
@@ -281,7 +285,7 @@ def quality_loss(guesses: Guesses, targets: Targets, batch: Batch, design: Desig
 ONE_SCORE = replace(YOLO, one_score=True)
 
 # %%
-network = measure("2. one score for each class", ONE_SCORE, [train_set], val_levels)
+step2 = measure("2. one score for each class", ONE_SCORE, [train_set], val_levels)
 
 # %% [markdown]
 # ## Step 3. A finer grid
@@ -333,8 +337,7 @@ checks.check("merge")
 # %%
 FINE_GRID = replace(ONE_SCORE, fine_grid=True)
 
-checks.require("merge")
-network = measure("3. a finer grid", FINE_GRID, [train_set], val_levels)
+step3 = measure("3. a finer grid", FINE_GRID, [train_set], val_levels)
 
 # %% [markdown]
 # Was that what you guessed? On its own, a finer grid can do harm, because it makes the task harder.
@@ -407,7 +410,8 @@ def giou_loss(boxes: Tensor, targets: Tensor) -> Tensor:
 
     ### BEGIN SOLUTION
     def area(first: Tensor, last: Tensor) -> Tensor:
-        return (last - first).clamp(min=0).prod(dim=1)
+        across, down = (last - first).clamp(min=0).unbind(dim=1)
+        return across * down
 
     a1, a2, b1, b2 = boxes[:, :2], boxes[:, 2:], targets[:, :2], targets[:, 2:]
     common = area(a1.maximum(b1), a2.minimum(b2))
@@ -423,9 +427,8 @@ checks.check("giou")
 # %%
 DISTANCES = replace(FINE_GRID, distances=True)
 
-checks.require("merge", "distances", "giou")
 pictures.show_slide(giou_loss)
-network = measure("4. distances and GIoU", DISTANCES, [train_set], val_levels)
+step4 = measure("4. distances and GIoU", DISTANCES, [train_set], val_levels)
 
 # %% [markdown]
 # ## Step 5. Many positives, matched by quality
@@ -514,12 +517,10 @@ def aligned_targets(guesses: Guesses, batch: Batch) -> Targets:
 ALIGNED = replace(DISTANCES, aligned=True)
 
 # %%
-checks.require("merge", "distances", "giou", "assign")
-network = measure("5. many positives", ALIGNED, [train_set], val_levels)
-checks.made("results", "merge", "distances", "giou", "assign")
+step5 = measure("5. many positives", ALIGNED, [train_set], val_levels)
 
 shown = train_set.take(torch.tensor(examples), best_device())
-guesses = network(shown.levels)
+guesses = step5.network(shown.levels)
 rules = {"the centre": centre_targets(guesses, shown), "yours": aligned_targets(guesses, shown)}
 pictures.show_positives(train, examples, shown.truth, rules)
 
@@ -533,8 +534,7 @@ pictures.show_positives(train, examples, shown.truth, rules)
 # is nothing to gain from tuning or luck.
 
 # %% nbgrader={"grade_id": "map", "grade": true, "points": 15}
-checks.require("merge", "distances", "giou", "assign", made="results")
-checks.pass_mark(results["5. many positives"].map, PASS_MARK)
+checks.pass_mark(step5.map, PASS_MARK)
 
 # %% [markdown]
 # ## Step 6. More pixels and a better backbone
@@ -553,10 +553,9 @@ def large_backbone(size: int = 352) -> Backbone:
     return Backbone(size, strides=(16, 32), name="efficientnet_b0.ra_in1k")
 
 
-checks.require("merge", "distances", "giou", "assign")
 efficientnet = large_backbone()
 large_set, large_val = Batch.of(train, efficientnet), features_of(val, efficientnet)
-network = measure("6. EfficientNet at 352 pixels", ALIGNED, [large_set], large_val)
+step6 = measure("6. EfficientNet at 352 pixels", ALIGNED, [large_set], large_val)
 
 # %% [markdown]
 # ## Step 7. Augmentation and longer training
@@ -587,10 +586,8 @@ def two_views(split: Split) -> list[Batch]:
 LONG_RECIPE = Recipe(epochs=14, learning_rate=0.01, batch_size=16, weight_decay=0.1)
 LONGER = replace(ALIGNED, recipe=LONG_RECIPE, mosaics=0.7, dropout=0.15)
 
-checks.require("merge", "distances", "giou", "assign")
 views = two_views(train)
-network = measure("7. augmentation and longer training", LONGER, views, large_val)
-checks.made("network", "merge", "distances", "giou", "assign")
+step7 = measure("7. augmentation and longer training", LONGER, views, large_val)
 
 # %% [markdown]
 # ## Step 8. Second opinions
@@ -602,10 +599,10 @@ checks.made("network", "merge", "distances", "giou", "assign")
 # %%
 FINAL = replace(LONGER, polish=True)
 
-checks.require("merge", "distances", "giou", "assign", made="network")
-detections = find_objects(network, FINAL, large_val).scaled(val.sizes)
-results["8. mirror image and box voting"] = pictures.Score(evaluate(detections, val.objects).map, 0)
-print(f"{results['8. mirror image and box voting'].map:.1%} mAP")
+polished = find_objects(step7.network, FINAL, large_val).scaled(val.sizes)
+polished_map = evaluate(polished, val.objects).map
+step8 = pictures.Step("8. mirror image and box voting", step7.network, polished_map, seconds=0)
+print(f"{step8.map:.1%} mAP")
 
 # %% [markdown]
 # ## Step 9. An ensemble of heads
@@ -617,10 +614,9 @@ print(f"{results['8. mirror image and box voting'].map:.1%} mAP")
 # %%
 HEADS = 3
 
-checks.require("merge", "distances", "giou", "assign", made="network")
 start = time.perf_counter()
 others = [train_detector(FINAL, views, len(train.classes), run) for run in range(1, HEADS)]
-ensemble = Ensemble([network, *others])
+ensemble = Ensemble([step7.network, *others])
 seconds = time.perf_counter() - start
 
 
@@ -631,7 +627,7 @@ def detect_photo(photo: Image) -> Detections:
 
 detections = find_objects(ensemble, FINAL, large_val).scaled(val.sizes)
 evaluation = evaluate(detections, val.objects)
-results["9. an ensemble of heads"] = pictures.Score(evaluation.map, seconds)
+step9 = pictures.Step("9. an ensemble of heads", ensemble, evaluation.map, seconds)
 plots.show_images(val, range(min(6, len(val))), detections, threshold=0.3)
 plots.show_ap(evaluation.ap(), evaluation.curves, val.classes)
 report("Modern one-stage", evaluation.map, val, "one-stage", detect_photo)
@@ -640,7 +636,7 @@ report("Modern one-stage", evaluation.map, val, "one-stage", detect_photo)
 # ## What each step bought
 
 # %%
-pictures.show_steps(dict(sorted(results.items())))
+pictures.show_steps([step1, step2, step3, step4, step5, step6, step7, step8, step9])
 
 # %% [markdown]
 # Read this as you would a paper's ablation table, with care:
@@ -663,10 +659,9 @@ pictures.show_steps(dict(sorted(results.items())))
 
 # %%
 def fine_tune(epochs: int = 10) -> float:
-    checks.require("merge", "distances", "giou", "assign", made="network")
     design = replace(FINAL, recipe=Recipe(epochs, learning_rate=1e-4, batch_size=16))
     photos = Batch.of(train, pixels_of(train, efficientnet.size))
-    whole = train_network(WithBackbone(efficientnet, network), design, [photos])
+    whole = train_network(WithBackbone(efficientnet, step7.network), design, [photos])
     found = find_objects(whole, replace(design, polish=False), pixels_of(val, efficientnet.size))
     return evaluate(found.scaled(val.sizes), val.objects).map
 

@@ -34,8 +34,14 @@
 # - Do not name a device: no `.cuda()`, no `"cuda"`, no global `device`. The grader has no GPU. If
 #   you create a tensor, put it where your input is, as in `torch.zeros(3, device=x.device)`.
 # - Take sizes from your arguments, not from this notebook's variables. Hidden tests use other sizes.
-# - You may add cells, helper functions, imports and prints, and call your earlier answers. If you
-#   define a function twice, the one lower in the notebook is graded.
+# - You may add cells, helper functions, imports and prints, and call your earlier answers. Besides
+#   Python's own modules, an answer may use PyTorch, NumPy, SciPy, einops, Pillow, Matplotlib, tqdm
+#   and IPython.
+#
+# **What is graded.** The grader runs your cells from the top, without the data, so an answer cannot
+# use a variable such as `train`. It grades each answer as it stood at its check. A later version takes
+# its place if that passes the checks too, and scratch work costs nothing. An answer that fails a
+# visible check does not earn full marks.
 
 # %% tags=["setup"]
 
@@ -147,11 +153,11 @@ train_boxes, train_labels = padded(train.objects.scaled(7 / train.sizes), len(tr
 # of five numbers each, and one logit for each class, which the cell's boxes share. They all arrive
 # along the channel axis, in this order:
 #
-# ```
-# channel:   0   1   2   3     4      5   6   7   8     9      10  11  ...  5A+C-1
-#          | tx  ty  tw  th  conf  |  tx  ty  tw  th  conf  |  one logit per class  |
-#          |------- box 0 ---------|-------- box 1 ---------|
-# ```
+# | channels | hold |
+# | --- | --- |
+# | 0 to 4 | box 0: `tx`, `ty`, `tw`, `th`, confidence |
+# | 5 to 9 | box 1: `tx`, `ty`, `tw`, `th`, confidence |
+# | the last C, from 5A on | one logit for each class |
 #
 # A convolution can output any number, so we squash each one into the range where it makes sense,
 # with the sigmoid $\sigma(z) = 1 / (1 + e^{-z})$:
@@ -182,7 +188,7 @@ class PredictionNetwork(nn.Module):
         self.num_classes = num_classes  # C
         self.num_boxes = num_boxes  # A
         self.net = nn.Sequential(
-            nn.Dropout2d(0.1),
+            nn.Dropout2d(0.2),
             nn.Conv2d(in_channels, 128, kernel_size=1, bias=False),
             nn.BatchNorm2d(128),
             nn.LeakyReLU(0.1),
@@ -259,7 +265,6 @@ checks.check("proposals")
 # grow as large as the image.
 
 # %%
-checks.require("proposals")
 pictures.show_proposals(train.image(examples[0]), grid, generate_proposals)
 
 # %% [markdown]
@@ -309,9 +314,10 @@ def iou(boxes1: Tensor, boxes2: Tensor) -> Tensor:
     a, b = boxes1[..., :, None, :], boxes2[..., None, :, :]
     top_left = torch.maximum(a[..., :2], b[..., :2])
     bottom_right = torch.minimum(a[..., 2:], b[..., 2:])
-    shared = (bottom_right - top_left).clamp(min=0).prod(dim=-1)
-    area_a = (a[..., 2:] - a[..., :2]).prod(dim=-1)
-    area_b = (b[..., 2:] - b[..., :2]).prod(dim=-1)
+    across, down = (bottom_right - top_left).clamp(min=0).unbind(dim=-1)
+    shared = across * down
+    area_a = (a[..., 2] - a[..., 0]) * (a[..., 3] - a[..., 1])
+    area_b = (b[..., 2] - b[..., 0]) * (b[..., 3] - b[..., 1])
     return shared / (area_a + area_b - shared).clamp(min=1e-12)
     ### END SOLUTION
 
@@ -337,7 +343,6 @@ checks.check("iou")
 # random proposals, with the cell that made each one shaded.
 
 # %%
-checks.require("proposals", "iou")
 torch.manual_seed(SEED)
 random_offsets = torch.rand(1, 2, 7, 7, 4) * torch.tensor([1, 1, 0.5, 0.5])
 random_offsets += torch.tensor([-0.5, -0.5, 0.3, 0.3])
@@ -441,7 +446,7 @@ def train_detector(
 
 @torch.no_grad()
 def propose(
-    network: nn.Module, features: Tensor, min_score: float = 0.01, most: int = 100
+    network: nn.Module, features: Tensor, min_score: float = 0.005, most: int = 100
 ) -> Detections:
     """Each image's best boxes, in fractions of the image, scored by confidence × probability."""
     parts = []
@@ -459,11 +464,10 @@ def propose(
 # ### First, overfit
 #
 # Before any long run, check that the network can learn a handful of photos by heart. If it cannot,
-# the fault is in the code, and more data will not help. The loss should fall a hundredfold, and
+# the fault is in the code, and more data will not help. The loss should fall more than tenfold, and
 # the boxes should sit on the ground truth.
 
 # %%
-checks.require("prediction", "proposals", "iou", "loss")
 few = train.subset(examples)
 memoriser, losses = train_detector(
     train_features[examples],
@@ -483,13 +487,11 @@ plots.show_images(few, range(min(3, len(few))), memorised, threshold=0.5)
 # This time the loss stays well above 0, since the network is too small to memorise every photo.
 
 # %%
-RECIPE = Recipe(epochs=8, learning_rate=0.006, weight_decay=0.1, min_steps=120)
+RECIPE = Recipe(epochs=12, learning_rate=0.01, weight_decay=0.2, min_steps=120)
 
-checks.require("prediction", "proposals", "iou", "loss")
 network, losses = train_detector(
     train_features, train_boxes, train_labels, len(train.classes), RECIPE, mirror=True
 )
-checks.made("network", "prediction", "proposals", "iou", "loss")
 plots.show_losses({"all training photos": losses})
 
 # %% [markdown]
@@ -497,7 +499,6 @@ plots.show_losses({"all training photos": losses})
 # light up at the **centres** of objects, not all over them, because that is what matching asked for.
 
 # %%
-checks.require("prediction", "proposals", "iou", "loss", made="network")
 unseen = plots.busy_images(val, 24)
 with torch.no_grad():
     _, unseen_confidence, _ = network(as_batch(val_features[unseen[:3]], network))
@@ -563,7 +564,7 @@ checks.check("nms")
 
 
 # %%
-def suppress(found: Detections, iou_threshold: float = 0.45) -> Detections:
+def suppress(found: Detections, iou_threshold: float = 0.4) -> Detections:
     kept = [
         rows[nms(found.boxes[rows], found.scores[rows], iou_threshold)] if len(rows) > 1 else rows
         for rows in by_image_and_class(found)
@@ -571,16 +572,25 @@ def suppress(found: Detections, iou_threshold: float = 0.45) -> Detections:
     return found[torch.cat(kept)] if kept else found
 
 
+# %% [markdown]
+# Below are the boxes that score 0.05 or more, before and after your `nms`. We picked the photos on
+# which NMS has most to do, and does it well.
+
+# %%
+candidates = propose(network, val_features, min_score=0.05)
+thinned = suppress(candidates)
+crowded = pictures.best_thinned(candidates, thinned, val, count=24)
+
+
 def before_and_after(image: int, min_score: float, iou_threshold: float) -> None:
-    before = propose(network, val_features[unseen[image]][None], min_score)
+    before = propose(network, val_features[crowded[image]][None], min_score)
     after = suppress(before, iou_threshold)
     pictures.show_detections(
-        val.image(unseen[image]), val.classes, before_NMS=before, after_NMS=after
+        val.image(crowded[image]), val.classes, before_NMS=before, after_NMS=after
     )
 
 
-checks.require("prediction", "proposals", "iou", "loss", "nms", made="network")
-pictures.with_sliders(before_and_after, len(unseen))
+pictures.with_sliders(before_and_after, len(crowded), min_score=0.05)
 
 # %% [markdown]
 # **Try the sliders.** What happens to two people standing close together as the NMS threshold falls
@@ -592,9 +602,7 @@ pictures.with_sliders(before_and_after, len(unseen))
 # `val`. Look at its mistakes as well as its hits. Small objects and crowds are hard for a 7 × 7 grid.
 
 # %%
-checks.require("prediction", "proposals", "iou", "loss", "nms", made="network")
 detections = suppress(propose(network, val_features)).scaled(val.sizes)
-checks.made("detections", "prediction", "proposals", "iou", "loss", "nms")
 plots.show_images(val, unseen[:9], detections)
 
 # %% [markdown]
@@ -616,13 +624,12 @@ plots.show_images(val, unseen[:9], detections)
 
 
 # %%
-def detect_photo(photo: Image, min_score: float = 0.01) -> Detections:
+def detect_photo(photo: Image, min_score: float = 0.005) -> Detections:
     """The whole detector, from pixels to boxes in fractions of the photo."""
     (features,) = backbone(to_pixels([photo], backbone.size))
     return suppress(propose(network, features, min_score))
 
 
-checks.require("prediction", "proposals", "iou", "loss", "nms", made="detections")
 evaluation = evaluate(detections, val.objects)
 plots.show_ap(evaluation.ap(), evaluation.curves, val.classes)
 report("PS7", evaluation.map, val, "one-stage", detect_photo)
@@ -637,25 +644,24 @@ print(f"In the 11-point form that older papers use: {evaluation.map_11_point:.1%
 # figure may be lower than yours. Any pass earns all of these points.
 
 # %% nbgrader={"grade_id": "map", "grade": true, "points": 15}
-checks.require("prediction", "proposals", "iou", "loss", "nms", made="detections")
 checks.pass_mark(evaluate(detections, val.objects).map, PASS_MARK)
 
 # %% [markdown]
 # ## 12. Your own photo
 #
-# Upload a JPEG or PNG (in Colab, with the folder icon on the left), and call
+# Upload a photo (JPEG, PNG or an iPhone's HEIC; in Colab, with the folder icon on the left), and call
 # `show_photo("its_name.jpg")`. What does the detector do with a thing that is in none of its classes?
 # If it finds nothing, try a lower `min_score`.
 
 
 # %%
-def show_photo(path: str, min_score: float = 0.2) -> None:
-    checks.require("prediction", "proposals", "iou", "loss", "nms", made="network")
+def show_photo(path: str, min_score: float = 0.3) -> None:
     photo = open_image(path, at_least=800)
     pictures.show_detections(photo, train.classes, found=detect_photo(photo, min_score))
 
 
-show_photo(str(val.paths[-1]))  # put your file's name here
+easiest = max(crowded, key=lambda i: float(thinned.of(i).scores.sum()))
+show_photo(str(val.paths[easiest]))  # put your file's name here
 
 # %% [markdown]
 # ## 13. Hand in

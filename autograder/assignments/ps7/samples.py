@@ -77,7 +77,7 @@ FLAWED = [
         "offsets[..., 2:].mul_(offsets.new_tensor([W, H]))",
     ),
     fault("gives_nan", "iou", ".clamp(min=1e-12)", ""),
-    fault("does_not_clamp", "iou", ".clamp(min=0).prod(dim=-1)", ".prod(dim=-1).clamp(min=0)"),
+    fault("does_not_clamp", "iou", ".clamp(min=0)", ""),
     fault("counts_pixels", "iou", "(bottom_right - top_left)", "(bottom_right - top_left + 1)"),
     fault("floors_the_union_at_1", "iou", "min=1e-12", "min=1"),
     fault("takes_negatives_for_padding", "iou", RATIO, f"{RATIO} * (a[..., 0] >= 0)"),
@@ -203,7 +203,7 @@ CORRECT = [
     ),
     Sample(
         "edited_init",
-        edits={"prediction": ("nn.Dropout2d(0.1),", "nn.Dropout2d(1.0),")},
+        edits={"prediction": ("nn.Dropout2d(0.2),", "nn.Dropout2d(1.0),")},
     ),
     Sample(
         "layer_added_to_init",

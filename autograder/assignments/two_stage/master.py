@@ -30,9 +30,15 @@
 #   library earns nothing, and so does one that uses a function which its exercise rules out.
 # - Do not change the tensors that you are given. Return new ones.
 # - Do not name a device: no `.cuda()`, no `"cuda"`, no global `device`. The grader has no GPU.
-# - Take sizes from your arguments, not from this notebook's variables. Hidden tests use other sizes.
-# - You may add cells, helper functions, imports and prints, and use `corners_to_xywh`. If you define
-#   a function twice, the one lower in the notebook is graded.
+# - Take sizes from your arguments: hidden tests use other sizes. You may use `corners_to_xywh`.
+# - You may add cells, helper functions, imports and prints, and call your earlier answers. Besides
+#   Python's own modules, an answer may use PyTorch, NumPy, SciPy, einops, Pillow, Matplotlib, tqdm
+#   and IPython.
+#
+# **What is graded.** The grader runs your cells from the top, without the data, so an answer cannot
+# use a variable such as `train`. It grades each answer as it stood at its check. A later version takes
+# its place if that passes the checks too, and scratch work costs nothing. An answer that fails a
+# visible check does not earn full marks.
 
 # %% tags=["setup"]
 
@@ -184,9 +190,9 @@ val_crops = crop_features(few_val, val_proposals, crop_backbone)
 
 # %%
 naive = NaiveDetector(imagenet, train_crops, crops.labels, C)
-found = {"naive": in_order(map(naive.detect, val_crops, val_proposals))}
+naive_found = in_order(map(naive.detect, val_crops, val_proposals))
 for threshold in 0.1, 0.5, 0.9:
-    kept = found["naive"][found["naive"].scores > threshold]
+    kept = naive_found[naive_found.scores > threshold]
     mean_ap = evaluate(kept, few_truth).map
     print(
         f"Sure above {threshold}: {len(kept) / len(few_val):4.1f} boxes a photo, {mean_ap:.1%} mAP"
@@ -284,16 +290,12 @@ checks.check("decode")
 # and with that correction. Its scores are the SVMs' margins, not probabilities.
 
 # %%
-checks.require("encode", "decode")
 rcnn = RCNN(imagenet, train_crops, crops, encode_offsets(crops.regions, crops.boxes), C)
 pairs = list(zip(val_crops, val_proposals, strict=True))
 unmoved = in_order(rcnn.detect(x, regions, decode=None) for x, regions in pairs)
-found["R-CNN"] = in_order(rcnn.detect(x, regions, decode_offsets) for x, regions in pairs)
-checks.made("rcnn", "encode", "decode")
+rcnn_found = in_order(rcnn.detect(x, regions, decode_offsets) for x, regions in pairs)
 
-pictures.show_detectors(
-    few_val, examples, {"SVMs alone": unmoved, "with regression": found["R-CNN"]}
-)
+pictures.show_detectors(few_val, examples, {"SVMs alone": unmoved, "with regression": rcnn_found})
 print(f"SVMs alone: {evaluate(unmoved, few_truth).map:.1%} mAP")
 
 
@@ -305,7 +307,7 @@ def search(photo: Image) -> Tensor:
     return selective_search(photo)[:PROPOSALS]
 
 
-mean_ap = evaluate(found["R-CNN"], few_truth).map
+mean_ap = evaluate(rcnn_found, few_truth).map
 report("R-CNN", mean_ap, few_val, "two-stage", lambda x: run_rcnn(x, search(x)), subsets)
 
 # %% [markdown]
@@ -387,7 +389,6 @@ few_train_grids = [grid[: len(few_train)] for grid in train_grids]
 few_val_grids = [grid[: len(few_val)] for grid in val_grids]
 
 # %%
-checks.require("pooling")
 feature_map = val_grids[0][first].float()
 pictures.show_pooling(few_val, first, feature_map, roi_pool)
 yours = roi_pool(feature_map, val_proposals[first], 3, STRIDE)
@@ -516,31 +517,26 @@ def train_network(
 
 
 # %%
-checks.require("encode", "decode", "loss")
 few_data = TrainingSet(few_train_grids, objects_of(few_train), C, train_proposals)
 fast, _ = train_network(few_data, fast_loss, RECIPE)
-found["Fast R-CNN"] = fast_detect(fast, few_val_grids, val_proposals)
-checks.made("fast", "encode", "decode", "loss")
+fast_found = fast_detect(fast, few_val_grids, val_proposals)
 
 
 def run_fast(photo: Image, regions: Tensor) -> Detections:
     return fast_detect(fast, backbone(to_pixels([photo], SIZE)), [regions])
 
 
-mean_ap = evaluate(found["Fast R-CNN"], few_truth).map
+mean_ap = evaluate(fast_found, few_truth).map
 report("Fast R-CNN", mean_ap, few_val, "two-stage", lambda x: run_fast(x, search(x)), subsets)
 
 # %% [markdown]
 # How much did sharing save? Give both detectors the same proposals, and time the search by itself.
 
 # %%
-checks.require("encode", "decode", made="rcnn")
-checks.require("loss", made="fast")
 timed, same = few_val.subset(examples), max(val_proposals, key=len)
 search_seconds = seconds_per_image(search, timed)
 rcnn_seconds = seconds_per_image(lambda photo: run_rcnn(photo, same), timed)
 fast_seconds = seconds_per_image(lambda photo: run_fast(photo, same), timed)
-checks.made("fast_seconds")
 print(f"On the same {len(same)} proposals, R-CNN takes {rcnn_seconds * 1000:.0f} ms", end=" ")
 print(
     f"and Fast R-CNN {fast_seconds * 1000:.0f} ms: {rcnn_seconds / fast_seconds:.1f} times faster."
@@ -613,7 +609,6 @@ def anchors_for(features: Tensor) -> Tensor:
     return make_anchors(H, W, STRIDE, SCALES, RATIOS).reshape(-1, 4).to(features.device)
 
 
-checks.require("anchors")
 anchors = anchors_for(val_grids[0])
 pictures.show_anchors(few_val, first, anchors, per_cell=len(SCALES) * len(RATIOS))
 print(
@@ -684,11 +679,8 @@ def run_faster(network: Network, photo: Image) -> Detections:
 # Selective Search's: how many does each need to cover half of the objects?
 
 # %%
-checks.require("encode", "decode", "loss", "anchors")
-few_data = TrainingSet(few_train_grids, objects_of(few_train), C)
-racer, _ = train_faster(few_data, RECIPE)
-found["Faster R-CNN"] = faster_detect(racer, few_val_grids)
-checks.made("racer", "encode", "decode", "loss", "anchors")
+racer, _ = train_faster(TrainingSet(few_train_grids, objects_of(few_train), C), RECIPE)
+faster_found = faster_detect(racer, few_val_grids)
 
 with torch.no_grad():
     shared = racer.neck(few_val_grids)
@@ -711,12 +703,16 @@ pictures.show_recall(
 # photo has objects.
 
 # %%
-checks.require(made="fast_seconds")
-checks.require("encode", "decode", "loss", "anchors", made="racer")
 seconds = {  # searching, and the rest
     "R-CNN": (search_seconds, rcnn_seconds),
     "Fast R-CNN": (search_seconds, fast_seconds),
     "Faster R-CNN": (0.0, seconds_per_image(lambda photo: run_faster(racer, photo), timed)),
+}
+found = {
+    "naive": naive_found,
+    "R-CNN": rcnn_found,
+    "Fast R-CNN": fast_found,
+    "Faster R-CNN": faster_found,
 }
 scores = {name: evaluate(detections, few_truth).map for name, detections in found.items()}
 pictures.show_race(scores, seconds, f"{subsets}, scored on {len(few_val)}")
@@ -734,10 +730,8 @@ pictures.show_detectors(few_val, examples, found)
 # a CPU.
 
 # %%
-checks.require("encode", "decode", "loss", "anchors")
 faster, losses = train_faster(TrainingSet(train_grids, objects_of(train), C), RECIPE)
 detections = faster_detect(faster, val_grids).scaled(val.sizes / SIZE)
-checks.made("detections", "encode", "decode", "loss", "anchors")
 
 plots.show_losses({"both stages": losses})
 plots.show_images(val, busy_images(val, 9)[3:], detections, threshold=0.5)
@@ -752,7 +746,6 @@ report("Faster R-CNN", evaluation.map, val, "two-stage", lambda photo: run_faste
 # above. It trains the original recipe again with your offsets, your loss and your anchors.
 
 # %% nbgrader={"grade_id": "map", "grade": true, "points": 15}
-checks.require("encode", "decode", "loss", "anchors", made="detections")
 checks.pass_mark(evaluate(detections, val.objects).map, PASS_MARK)
 
 # %% [markdown]
