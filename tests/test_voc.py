@@ -296,6 +296,9 @@ def test_the_lists_of_all_classes_are_joined(folder):
     (folder / "ImageSets/Main/bee_val.txt").unlink()
     with pytest.raises(SetupError, match="bee_train.txt has no val.txt beside it"):
         voc.load_split("val")
+    write(folder, {"ImageSets/Main/bee_val.txt": "z 1"})
+    with pytest.raises(SetupError, match="bee_val.txt names 'z'"):
+        voc.load_split("val")
 
 
 def test_other_text_files_are_no_lists(folder):

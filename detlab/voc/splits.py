@@ -82,7 +82,7 @@ def _from_lists(root: Path, files: Files) -> Splits:
             if name in names and name in files:
                 raise SetupError(f"{path} lists {name!r} twice. List each image once.")
             names[name] = path
-        if path in plain or names.keys() & files:  # training_notes.txt is no list
+        if path.parent != root or names.keys() & files:  # training_notes.txt is no list
             given.setdefault(split, {}).update(names)
     return given
 
