@@ -39,3 +39,10 @@ def solution(generated_data):
     from autograder.authoring.release import solution_notebook, source_notebook
 
     return functools.cache(lambda name: solution_notebook(source_notebook(load(name))))
+
+
+@pytest.fixture
+def term(tmp_path, monkeypatch):
+    from term import Term
+
+    return Term(tmp_path, monkeypatch)

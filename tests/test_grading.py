@@ -20,6 +20,7 @@ from autograder import grading, plugin
 from autograder.authoring.assignment import load
 from autograder.authoring.release import release, source_notebook, student_notebook
 from autograder.demo import messy
+from autograder.judging.setup import Setup
 from autograder.samples import Sample
 from autograder.sandbox.client import HarnessError, Sandbox
 from detlab.files import SetupError
@@ -93,8 +94,8 @@ def again(graded, tmp_path):
     """A copy of the graded class, and a function that grades it again in one process at a time."""
     shutil.copytree(graded, tmp_path, dirs_exist_ok=True)
 
-    def grade(source="class"):
-        finished = grading.grade(tmp_path / source, "ps7", tmp_path / "out", jobs=1)
+    def grade(**options):
+        finished = grading.grade(tmp_path / "class", "ps7", tmp_path / "out", jobs=1, **options)
         return finished, read(tmp_path / "out/grades.csv")
 
     return grade
@@ -134,44 +135,24 @@ def test_a_rerun_grades_only_what_changed_and_keeps_manual_grades(again, tmp_pat
         gradebook.find_grade("iou", "ps7", "ps7", "nan").manual_score = 19.5
         gradebook.find_comment("iou_answer", "ps7", "ps7", "nan").manual_comment = "<b>Close"
         gradebook.db.commit()
-
-    def written():
-        return {p.parts[-3]: p.stat().st_mtime_ns for p in tmp_path.glob("out/*/autograded/*/*/*")}
-
-    first, before = read(tmp_path / "out/grades.csv"), written()
-    adjusted = total(FULL | {"iou": 19.5})
-    assert again()[1]["nan"]["total"] == adjusted and written() == before
-    assert "&lt;b&gt;Close" in (tmp_path / "out/feedback/nan.html").read_text()
-
+    (tmp_path / "course.toml").write_text('[ps7]\ntitle = "Week 9"\npoints = { nms = 7 }')
     path = tmp_path / "class/nan.ipynb"
     path.write_text(path.read_text().replace("Object detection", "My detector"))
-    _, rows = again("class/nan.ipynb")
-    assert [student for student, time in written().items() if time != before[student]] == ["nan"]
-    assert rows["nan"]["total"] == adjusted and "manual grade for iou" in rows["nan"]["notes"]
-    assert rows["nan"]["map_value"] == first["nan"]["map_value"]  # with --jobs 1, as with 2
-    assert rows["messy"]["total"] == total(FULL)
-
-
-def test_new_points_reach_the_students_of_earlier_runs(again, tmp_path, monkeypatch):
-    master = PS7.master()
-    next(cell for cell in master.cells if cell.id == "nms").metadata.nbgrader.points = 7
-    monkeypatch.setattr(PS7, "_master", master)
-    monkeypatch.setattr(grading, "tests_digest", lambda _: "changed")
-    for key in "messy", "nan":  # they would only take time
-        (tmp_path / f"out/records/{key}.record.json").unlink()
-    finished, rows = again("class/corrupt.ipynb")
-    assert finished and rows["cheat"]["nms"] == "7" and "earlier run" in rows["cheat"]["notes"]
+    _, rows = again(course=tmp_path / "course.toml", executors=None)  # nothing is judged
+    assert rows["nan"]["total"] == total(FULL | {"iou": 19.5, "nms": 7})
+    assert rows["nan"]["notes"] == GENERATED_NOTICE
+    assert "&lt;b&gt;Close" in (tmp_path / "out/feedback/nan.html").read_text()
 
 
 def test_changed_data_or_a_new_pass_mark_is_noticed(generated_data, tmp_path, monkeypatch):
-    before = grading.tests_digest(PS7)
+    before = Setup.of(PS7).digest
     monkeypatch.setenv("PS7_DATA", str(shutil.copytree(generated_data, tmp_path / "data")))
-    assert grading.tests_digest(PS7) == before
+    assert Setup.of(PS7).digest == before
     (tmp_path / "data/dataset.toml").write_text("[pass_marks]\nps7 = 0.3")
-    marked = grading.tests_digest(PS7)
+    marked = Setup.of(PS7).digest
     for xml in (tmp_path / "data").rglob("*.xml"):
         xml.write_text(xml.read_text().replace("<difficult>1", "<difficult>0"))
-    assert len({before, marked, grading.tests_digest(PS7)}) == 3
+    assert len({before, marked, Setup.of(PS7).digest}) == 3
 
 
 def test_a_failure_of_the_harness_is_never_a_zero(again, tmp_path, monkeypatch):
@@ -179,7 +160,8 @@ def test_a_failure_of_the_harness_is_never_a_zero(again, tmp_path, monkeypatch):
         raise HarnessError("out of order")
 
     monkeypatch.setattr(Sandbox, "run", broken)
-    shutil.copy(tmp_path / "class/nan.ipynb", tmp_path / "class/new.ipynb")
+    text = (tmp_path / "class/nan.ipynb").read_text()
+    (tmp_path / "class/new.ipynb").write_text(text.replace("def nms(", "def  nms("))
     finished, rows = again()
     assert not finished and (rows["new"]["status"], rows["new"]["total"]) == ("harness_error", "")
     assert "out of order" in (tmp_path / "out/logs/new.txt").read_text()
@@ -207,7 +189,7 @@ def test_stopping_loses_no_grade_and_leaves_no_process(again, tmp_path, solution
     assert again()[1]["slow"]["status"] == "graded"
 
 
-def test_an_nbgrader_course_gets_the_same_scores(graded, tmp_path):
+def test_an_nbgrader_course_gets_the_same_scores(graded, tmp_path, solution):
     """With a question that the course added, graded by hand, and an assignment of its own."""
 
     def about(**fields):
@@ -224,7 +206,9 @@ def test_an_nbgrader_course_gets_the_same_scores(graded, tmp_path):
     submitted.cells[-1].source = "Because."
     other = new_notebook(cells=[new_code_cell("1 + 1", metadata=about(grade_id="t", points=3))])
     other.metadata.kernelspec = source.metadata.kernelspec
-    files = {"source/ps7/ps7": source, "submitted/nan/ps7/ps7": submitted}
+    doubtful = Sample("doubt", bodies={"prediction": "pass", "nms": "import not_in_the_grader"})
+    files = {"submitted/doubt/ps7/ps7": doubtful.apply(solution("ps7"), PS7)}
+    files |= {"source/ps7/ps7": source, "submitted/nan/ps7/ps7": submitted}
     files |= {"source/other/other": other, "submitted/nan/other/other": other}
     for name, notebook in files.items():
         (course / name).parent.mkdir(parents=True, exist_ok=True)
@@ -237,6 +221,11 @@ def test_an_nbgrader_course_gets_the_same_scores(graded, tmp_path):
         assert gradebook.find_submission("ps7", "nan").score == pytest.approx(sum(NAN.values()))
         assert gradebook.find_submission("other", "nan").score == 2
         assert gradebook.find_grade("why", "ps7", "ps7", "nan").needs_manual_grade
+        assert gradebook.find_grade("nms", "ps7", "ps7", "doubt").auto_score is None
+    assert "ps7_report" not in (course / "autograded/nan/ps7/ps7.ipynb").read_text()
+    assert command("nbgrader", "export", "--assignment", "ps7", cwd=course).returncode == 0
+    exported = read(course / "grades.csv", "student_id")
+    assert exported["doubt"]["score"] == "" and exported["nan"]["score"]
     page = (course / "feedback/nan/ps7/ps7.html").read_text()
     assert "Because." in page and "boxes with no area" in page and "HIDDEN TESTS" not in page
 

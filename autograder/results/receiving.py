@@ -49,23 +49,24 @@ def named_by_files(source: Path, folder: ResultsFolder) -> tuple[list[Delivery],
     """Whose each submission is, by its name. Also returns why any were left out."""
     roster, name = folder.roster, folder.scheme.name
     found, left_out = [], []
-    on_record = {place for record in folder.records.values() for place in record.places.items()}
+    claimed = {a.digest: a.file for r in folder.records.values() for a in r.attempts if a.by_staff}
     for submission in collect(source, name, folder.out, roster.knows):
         student = submission.student
-        named = (
-            submission.lms
-            or roster.knows(student)
-            or not names_nobody(student.split("/")[-1], name)
+        nameless = not (submission.lms or roster.knows(student)) and names_nobody(
+            student.split("/")[-1], name
         )
-        if named and not submission.unclear:
-            found.append(submission)
-        elif (_place(submission), _attempt(submission)[0].digest) in on_record:
-            continue  # staff have said whose it is
-        elif submission.unclear:
+        stray = folder.sheet and not roster.named_by(student, submission.lms)
+        if claimed and (nameless or stray or submission.unclear):
+            given_as = claimed.get(_attempt(submission)[0].digest, "")
+            if Path(given_as).name.endswith(Path(submission.file).name):
+                continue  # staff have said whose it is
+        if submission.unclear:
             left_out.append(
                 f"{student} was not graded: it could be one student's, or hold several students. "
                 "Grade it by itself, and add --student if it is one student's."
             )
+        elif not nameless:
+            found.append(submission)
         else:
             left_out.append(
                 f"{submission.chosen.parts[0]} was not graded: its name does not say whose it is. "
@@ -149,7 +150,7 @@ def _receive(delivery: Delivery, folder: ResultsFolder, by_staff: bool, late: bo
         counts &= attempt is record.attempts[-1] and not attempt.withdrawn
         folder.save(record)
     if by_staff:
-        _take_over_stray(new, _place(submission), owners, folder)
+        _take_over_stray(new, owners, folder)
     return counts
 
 
@@ -209,12 +210,18 @@ def _complete_migrated(
     return None
 
 
-def _take_over_stray(new: Attempt, place: str, owners: list[Record], folder: ResultsFolder) -> None:
+def _take_over_stray(new: Attempt, owners: list[Record], folder: ResultsFolder) -> None:
     """Staff have said whose a file is that fitted nobody on the sheet."""
     for record in list(folder.records.values()):
         is_stray = folder.sheet and not folder.roster.person(record) and record not in owners
-        same_file = record.places.get(place) == new.digest or record.lms
-        if is_stray and same_file and {a.digest for a in record.attempts} == {new.digest}:
+        if (
+            is_stray
+            and record.attempts
+            and all(
+                a.digest == new.digest and Path(new.file).name.endswith(Path(a.file).name)
+                for a in record.attempts
+            )
+        ):
             merge(record, owners, folder)
             folder.use_sheet(folder.sheet)
 
