@@ -26,11 +26,11 @@ from autograder.authoring.release import solution_notebook, source_notebook
 from autograder.judging.judge import judge
 from autograder.judging.report import Report
 from autograder.judging.setup import Setup
-from autograder.results import commands, receiving
+from autograder.results import commands, owners, receiving
 from autograder.submissions.answers import answers_in
 
 STEPS = {
-    "listing": (receiving, "named_by_files"),
+    "listing": (owners, "named_by_files"),
     "keeping the files": (receiving, "receive_all"),
     "recording": (grading, "judge_class"),
     "outputs": (grading, "publish"),

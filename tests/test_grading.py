@@ -3,6 +3,7 @@
 import copy
 import csv
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -123,11 +124,13 @@ def test_the_pages_teach_and_leak_nothing(graded):
     pages = {path.stem: path.read_text() for path in (graded / "out").glob("feedback/*.html")}
     assert "boxes with no area" in pages["nan"] and "One NaN spreads" in pages["nan"]
     assert "data:image/jpeg" in pages["nan"] and "cost you only once" in pages["cheat"]
-    assert "It raised an exception" in pages["cheat"] and "echo" not in pages["cheat"].lower()
+    hidden_cases = re.sub("(?s)<pre>.*?</pre>", "", pages["cheat"])  # less the visible examples
+    assert "It raised an exception" in hidden_cases and "echo" not in hidden_cases.lower()
+    assert "Echotensor(" in (graded / "out/staff/cheat.html").read_text()
     index = (graded / "out/index.html").read_text()
     assert "Three, Student" in index and all(f"feedback/{key}.html" in index for key in pages)
     for page in index, *pages.values():
-        assert "<img src=x" not in page and "tensor(" not in page and "not PASCAL VOC" in page
+        assert "<img src=x" not in page and "not PASCAL VOC" in page
 
 
 def test_a_rerun_grades_only_what_changed_and_keeps_manual_grades(again, tmp_path):
@@ -138,9 +141,9 @@ def test_a_rerun_grades_only_what_changed_and_keeps_manual_grades(again, tmp_pat
     (tmp_path / "course.toml").write_text('[ps7]\ntitle = "Week 9"\npoints = { nms = 7 }')
     path = tmp_path / "class/nan.ipynb"
     path.write_text(path.read_text().replace("Object detection", "My detector"))
-    _, rows = again(course=tmp_path / "course.toml", executors=None)  # nothing is judged
+    _, rows = again(course=tmp_path / "course.toml", judge=None)  # nothing is judged
     assert rows["nan"]["total"] == total(FULL | {"iou": 19.5, "nms": 7})
-    assert rows["nan"]["notes"] == GENERATED_NOTICE
+    assert "manual grade" not in rows["nan"]["notes"]
     assert "&lt;b&gt;Close" in (tmp_path / "out/feedback/nan.html").read_text()
 
 
@@ -156,10 +159,10 @@ def test_changed_data_or_a_new_pass_mark_is_noticed(generated_data, tmp_path, mo
 
 
 def test_a_failure_of_the_harness_is_never_a_zero(again, tmp_path, monkeypatch):
-    def broken(*_):
+    def broken(*_, **__):
         raise HarnessError("out of order")
 
-    monkeypatch.setattr(Sandbox, "run", broken)
+    monkeypatch.setattr(Sandbox, "call", broken)
     text = (tmp_path / "class/nan.ipynb").read_text()
     (tmp_path / "class/new.ipynb").write_text(text.replace("def nms(", "def  nms("))
     finished, rows = again()

@@ -206,6 +206,7 @@ def test_a_plain_class(collect, wrapper):
         (["X/a.ipynb", "X/b.ipynb", "Y/c.ipynb", "Y/d.ipynb"], ["a", "b", "c", "d"]),
         (["X/a.ipynb", "X/b.ipynb", "Y/a.ipynb", "Y/d.ipynb"], ["X/a", "Y/a", "b", "d"]),
         ([f"sec{n // 2}/s{n}00/ps7.ipynb" for n in range(4)], ["s000", "s100", "s200", "s300"]),
+        ([f"{s}/{n}.ipynb" for s in "ab" for n in ("detector", "scratch")], ["a", "b"]),
         (["X/a_1_2_ps7.ipynb", "Y/b_3_4_ps7.ipynb"], ["a_1", "b_3"]),
         (["a/ps7.ipynb", "a/scratch.ipynb", "b/ps7_b.ipynb", "b/notes.ipynb"], ["a", "b"]),
     ],

@@ -10,7 +10,7 @@ import nbformat
 import pytest
 from term import CANVAS, MOODLE, PDF, judge, work
 
-from autograder import grading
+from autograder import grading, recording
 from autograder.judging.report import Report
 from autograder.results import commands
 from autograder.results.folder import locked
@@ -105,17 +105,26 @@ def test_a_pair_and_a_misspelt_name(graded):
 def test_another_class_does_not_inherit_marks(term):
     term.grade(term.write("one/ada.ipynb", work(9)).parent)
     term.mark("ada,area,10,private")
-    term.write("two/eve.ipynb", work(1))
-    with pytest.raises(SetupError, match="looks like another class"):
-        term.grade(term.write("two/ada.ipynb", work(2)).parent)
+    other = term.write("two/ada.ipynb", work(2))
+    for source in other, term.write("two/eve.ipynb", work(1)).parent:
+        with pytest.raises(SetupError, match="may be of another class.*--student 'ada'"):
+            term.grade(source)
     assert term.column() == {"ada": "10"}
+    term.grade(other, students=["ada"])
+    assert term.grade(other.parent) and term.column() == {"ada": "10", "eve": "1"}
+
+
+def test_a_student_who_goes_back_to_an_earlier_file_in_moodle(term):
+    for day, tenths, counts in (1, 3, 3), (2, 8, 8), (1, 3, 8), (3, 3, 3), (2, 8, 3):
+        term.grade(term.zip("m.zip", {"A_1_assignsubmission_file/q.ipynb": work(tenths)}, day))
+        assert term.column() == {"A_1": str(counts)}
 
 
 def test_a_sheet_that_comes_late_joins_one_persons_records(term):
     term.grade(term.download(ada=PDF, bo=work(6)))
     term.grade(term.write("ada.ipynb", work(9)))
     term.in_formgrader("ada", "area", 9.5, "Good")
-    term.grade(sheet=CANVAS)
+    term.grade(term.root / "ada.ipynb", CANVAS)
     assert term.column() == {"doeada_101": "9.5", "doebo_102": "6"}
     assert "Good" in term.page("feedback/doeada_101")
     assert not (term.out / "feedback/ada.html").exists()
@@ -236,7 +245,7 @@ def test_ctrl_c_leaves_a_true_upload(graded, monkeypatch):
     def interrupt(*_, **__):
         raise KeyboardInterrupt
 
-    monkeypatch.setattr(grading, "wait", interrupt)
+    monkeypatch.setattr(recording, "wait", interrupt)
     assert not graded.grade(graded.download("later.zip", 9100, ada=work(1)))
     assert graded.column("status")["doeada_101"] == "pending" and graded.uploaded() == {"bo": 6}
 

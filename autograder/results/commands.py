@@ -6,6 +6,7 @@ from pathlib import Path
 from autograder.results import gradebook, receiving
 from autograder.results.folder import OUTPUTS, ResultsFolder, is_results_folder, locked
 from autograder.results.marks import record_marks
+from autograder.results.merging import merge_doubles
 from autograder.results.migration import migrate
 from autograder.results.publishing import publish
 from autograder.results.records import Scheme, restore
@@ -19,7 +20,7 @@ def remembered_scheme(out: Path) -> Scheme | None:
         return None
     if not path.exists():
         migrate(out)
-    return restore(path, Scheme)
+    return restore(path, Scheme, "Delete it, and run `ps7 grade`.")
 
 
 def refuse_to_overwrite(out: Path, sheet: Path | None) -> None:
@@ -55,5 +56,5 @@ def _open(out: Path) -> ResultsFolder:
     assert scheme
     folder = ResultsFolder(out, scheme)
     gradebook.read_marks(folder)
-    receiving.merge_doubles(folder)
+    merge_doubles(folder)
     return folder

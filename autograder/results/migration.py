@@ -27,15 +27,16 @@ def migrate(out: Path) -> None:
     """class.json comes last, so the folder is of format 2 only once all of it is."""
     sources = list(out.glob("course/source/*/*.ipynb"))
     try:
-        cells = nbformat.read(sources[0], 4).cells
+        source = nbformat.read(sources[0], 4)
     except (IndexError, ValueError):
         raise SetupError(f"{out / 'course/source'} is damaged. Put back a copy of it.") from None
-    graded = [cell for cell in cells if "points" in cell.metadata.get("nbgrader", {})]
+    graded = [cell for cell in source.cells if "points" in cell.metadata.get("nbgrader", {})]
     points = {str(grade_id(cell)): float(cell.metadata.nbgrader.points) for cell in graded}
     written = [str(grade_id(cell)) for cell in graded if not is_test(cell)]
     name, result = sources[0].stem, RESULT_ID if RESULT_ID in points else None
-    scheme = Scheme(name, name, points, written, result, RESULT_NAME, "", "", TESTS)
-    mark = re.search(r"(?m)^PASS_MARK = ([\d.]+)", "\n".join(cell.source for cell in cells))
+    course = source.metadata.get("ps7_course", "")  # in a later folder that has lost its class.json
+    scheme = Scheme(name, name, points, written, result, RESULT_NAME, "", course, TESTS)
+    mark = re.search(r"(?m)^PASS_MARK = ([\d.]+)", "\n".join(cell.source for cell in source.cells))
 
     for path in out.glob("records/*.record.json"):
         advice = "Delete it, and give that student's file again."
@@ -68,8 +69,9 @@ def _record(old: dict[str, Any], out: Path, name: str, pass_mark: float, path: P
         old["attempts"] - 1,
     )
     record = Record(key, old["student"], attempts=[attempt])
-    if re.search(r"[^\w.]", key := old["file"].partition("_")[0]) and key in record.student:
-        record.lms = LmsName.parse(old["file"])  # format 1 missed Canvas's names in Hindi or Thai
+    lms = LmsName.parse(old["file"])
+    if lms and not lms.name.isascii() and old["file"].startswith(record.student):
+        record.lms = lms  # format 1 took Canvas's names in Hindi or Thai for plain ones
     kept = out / "course/submitted" / record.key / name / f"{name}.ipynb"
     if status not in ("graded", "pending", "harness_error"):
         attempt.refusal = (status, notes[0])

@@ -59,6 +59,11 @@ class Attempt:
     total: float | None = None  # the last that it gave
     migrated: bool = False  # format 1 kept only the notebook's text
 
+    def is_same(self, other: "Attempt") -> bool:
+        """The same bytes in a new Canvas upload are a new attempt, which may be late."""
+        uploads_differ = self.lms == other.lms == "canvas" and self.order != other.order
+        return self.digest == other.digest and not uploads_differ
+
 
 @dataclass
 class Basis:

@@ -68,6 +68,7 @@ class Roster:
             first = self._by_person.setdefault(record.person, record)
             if first is not record:
                 self.doubles.append((first, record))
+                self._by_student[record.student] = first
 
     def person(self, record: Record) -> Person | None:
         return self.people.get(record.person)

@@ -94,7 +94,7 @@ def collect(
         )
     from_lms = _lms_names(entries, assignment, known)
     in_sections = Counter(student for student, _ in {(e.student, e.section) for e in entries})
-    by_student = defaultdict(list)
+    by_student: dict[tuple[str, str], list[Upload]] = defaultdict(list)
     for entry in entries:
         if lms := from_lms.get(entry.name):
             by_student[lms.student, lms.lms] += [_lms_upload(file, lms) for file in entry.files]
@@ -174,7 +174,11 @@ def _without_sections(entries: list[Entry], assignment: str, known: Known) -> li
         if names_nobody(entries[0].student, assignment) or _wraps(entries[0], assignment):
             sections.add(entries[0].name)
     elif unclear and unclear | sections == verdicts.keys() and len(holders) == len(entries):
-        sections |= unclear
+        inside = Counter(below.name for entry in holders for below in entry.inside())
+        if sum(count == 1 for count in inside.values()) > len(inside) / 2:
+            sections |= unclear
+        else:  # everyone has used the same few names
+            unclear = set()
     found = [e._replace(unclear=e.name in unclear) for e in entries if e.name not in sections]
     for entry in entries:
         if entry.name in sections:

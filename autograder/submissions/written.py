@@ -27,7 +27,7 @@ def written_answers(
     placeholders = {cell.source.strip() for cell in questions.values()} | {""}
 
     found: dict[int, list[NotebookNode]] = {number: [] for number in questions}
-    unclaimed = []
+    unclaimed: list[NotebookNode] = []
     place = -1  # in the release, of the last cell that came from it
     for cell in submitted.cells:
         text = cell.source.strip()
