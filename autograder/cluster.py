@@ -19,7 +19,7 @@ from autograder.judging.setup import Setup
 from detlab.files import SetupError
 
 try:
-    from distributed import Client, Security, Worker, WorkerPlugin
+    from distributed import Client, Security, Status, Worker, WorkerPlugin
 except ModuleNotFoundError:
     raise SetupError(
         "--scheduler needs Dask. Run `pip install '.[cluster]'` in the project's folder."
@@ -77,6 +77,9 @@ class Admission(WorkerPlugin):
             worker.log_event(self.name, f"The worker {worker.name} was refused. {reason}")
         else:
             await worker.set_resources(**{self.name: 1})
+            # The scheduler looks at its waiting jobs again only when a worker starts running.
+            worker.status = Status.paused
+            worker.status = Status.running
 
 
 def connect(address: str) -> Client:

@@ -45,11 +45,11 @@ def main(students: int = 30, stock: int = 30, jobs: int = 2) -> None:
 
         grade = "ps7", "grade", root / "class", "--out", root / "out", "--jobs", jobs
         ours = measure(*grade)
-        with (root / "out/grades.csv").open() as file:
+        with (root / "out/grades.csv").open(encoding="utf-8-sig") as file:
             totals = [float(row["total"]) for row in csv.DictReader(file)]
         print(f"ps7 grade, {students} submissions, {jobs} jobs: {ours}")
         print(f"  mean score {statistics.mean(totals):.1f}")
-        print("again, with nothing changed:", measure(*grade))
+        print("again, with nothing changed:", measure(*grade), flush=True)
 
         if stock:
             # Its test cells hold only the visible checks, which favours it.

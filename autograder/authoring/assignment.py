@@ -56,7 +56,7 @@ class Assignment:
         self.name, self.course, self.folder = name, course, ASSIGNMENTS / name
         self.package = f"autograder.assignments.{name}"
         self._master = read_master(self.folder / "master.py")
-        self._test_ids = {grade_id(cell) for cell in self._master.cells if is_test(cell)}
+        self._test_ids = {cell.id for cell in self._master.cells if is_test(cell)}
         changes = course.changes(name, assignment_names())
         changes.apply(self._master)
         self.title = changes.title or name

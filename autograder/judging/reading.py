@@ -18,7 +18,7 @@ from autograder.sandbox.statements import Statement, needed_for, statements_of
 from autograder.sandbox.workers import Reading
 
 SECONDS = {"import": 20, "statement": 2, "check": 3}
-PATIENCE = 15  # seconds for all of a notebook's statements. After that, only quick ones run.
+PATIENCE = 15  # seconds for all of a notebook's statements. Then quick ones, then definitions.
 CHECK = re.compile(r"checks\.(?:check\('(\w+)'\)|summary\(\))")
 # Failures that Colab would not have had.
 OUR_FAILURES = {
@@ -185,7 +185,7 @@ class Run:
         cause = self.execute(statement)
         if cause in OUR_FAILURES:
             self.found.skipped[statement] = OUR_FAILURES[cause]
-        if not self.sandbox.process or self.seconds_left < -PATIENCE:
+        if not self.sandbox.process or cause == "time":
             return  # the next statement gets a new process, in which this one never ran
         self.program.append(statement)
         self.rebound.update(statement.binds)
@@ -202,7 +202,7 @@ class Run:
 
     def execute(self, statement: Statement) -> str | None:
         """The cause of its failure, if it fails."""
-        if self.seconds_left < -PATIENCE:
+        if self.seconds_left < -PATIENCE * (2 if statement.kind == "definition" else 1):
             return "time"
         limit = SECONDS["import" if statement.kind == "import" else "statement"]
         process = None

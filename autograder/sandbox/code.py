@@ -115,7 +115,7 @@ class Code:
         return replay(self._sources.answers[name], replaced)
 
     def _answer(self, name: str) -> Any:
-        answer = self.namespace_of(name).get(name, unfinished)
+        answer: Any = self.namespace_of(name).get(name, unfinished)
         if is_network(answer):
             answer.__init__ = self.given_init(name, answer)
             answer.forward = self._watch(name, answer.forward)

@@ -178,7 +178,8 @@ def ties(student: Student) -> None:
         if ((got >= 0).sum(dim=1) > k).any():
             raise Wrong("An object picked more than k cells.")
         expect(got.where(inside >= 0, -1), got)
-        expect(*((x.sort().values, (tied[:, 0] * (x >= 0)).sum(dim=1)) for x in (got, right)))
+        expect(got.sort().values, right.sort().values)
+        expect((tied[:, 0] * (got >= 0)).sum(dim=1), (tied[:, 0] * (right >= 0)).sum(dim=1))
 
 
 @case("assign", "no Python loop over images, objects or cells", "It runs at every step.", 4)
