@@ -87,7 +87,7 @@ def demo(out: Path) -> None:
         os.environ["PS7_DATA"] = str((out / "generated").absolute())
         if not on_disk():
             generate(out / "generated")
-        print(GENERATED_NOTICE)
+        print(GENERATED_NOTICE, "Run `ps7 data` to get the real set.")
     ps7 = load("ps7")
     release(ps7, out / "release")
     metrics = run(ps7, out / "run")

@@ -198,7 +198,8 @@ class Sandbox:
                 case {"result": result}:
                     return result
                 case {"error": str(cause), "traceback": str(text), "answer": str(answer)}:
-                    failure = Failed(cause[:100], text[-4000:], answer)
+                    text = text.replace(f"{self.folder}/library/", "")[-4000:]
+                    failure = Failed(cause[:100], text.encode(errors="replace").decode(), answer)
                 case _:
                     raise Stopped("crash")
         except Stopped as stopped:
