@@ -8,7 +8,6 @@ import contextlib
 import io
 import json
 import multiprocessing
-import resource
 import tempfile
 import time
 import zipfile
@@ -54,7 +53,7 @@ def timed(name: str, students: int, lines: list[str]) -> Iterator[None]:
     wall, cpu = time.perf_counter(), time.process_time()
     yield
     wall, cpu = time.perf_counter() - wall, time.process_time() - cpu
-    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e3
+    peak = int(Path("/proc/self/status").read_text().partition("VmHWM:")[2].split()[0]) / 1e3
     each = f"{1000 * cpu / students:.1f} ms a student"
     lines.append(f"  {name:<24}{wall:7.1f} s{cpu:7.1f} s of CPU{each:>20}{peak:6.0f} MB peak")
 

@@ -116,7 +116,11 @@ def test_markers_see_every_answer_wherever_it_stands(term):
     answers = {
         "inside": [ASKED, cell("Inside <script>", id="why"), END],
         "below": [ASKED, BLANK, cell("Below"), plot, END],
-        "replaced": [ASKED, cell("Replaced"), END],
+        "replaced": [
+            ASKED,
+            cell("Replaced ![](attachment:a)", attachments={"a": {"image/png": "REVG"}}),
+            END,
+        ],
         "far": [ASKED, BLANK, END, cell("Far away")],
         "none": [ASKED, BLANK, END, cell("scratch()", "code")],
     }
@@ -131,7 +135,7 @@ def test_markers_see_every_answer_wherever_it_stands(term):
         "Below",
         "printed",
         "QUJD",
-        "Replaced",
+        'Replaced <img src="data:image/png;base64,REVG"',
         "Far",
     ):
         assert text in page

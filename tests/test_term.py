@@ -48,7 +48,7 @@ def test_a_late_file_leaves_everyone_else_alone(graded, capsys):
 
 def test_a_replacement_stands_until_a_later_file_or_until_it_is_withdrawn(graded, capsys):
     graded.grade(graded.write("quiz.ipynb", work(10)), students=["Cy Doe"])
-    assert "Doe, Cy: no total → 10, because quiz.ipynb counts now" in capsys.readouterr().out
+    assert "(doecy_103): no total → 10, because quiz.ipynb counts now" in capsys.readouterr().out
     graded.grade(graded.root / "class.zip")
     assert graded.uploaded()["cy"] == 10 and "Totals that changed" not in capsys.readouterr().out
     graded.grade(graded.download("later.zip", 9100, cy=work(8)))

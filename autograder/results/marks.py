@@ -73,7 +73,7 @@ def record_marks(paths: Sequence[Path], folder: ResultsFolder) -> None:
     for standing in standings.values():
         folder.save(standing.record)
     if paths:
-        folder.remarks.append(f"Rows recorded: {len(decisions)}. Students: {len(standings)}.")
+        print(f"Rows recorded: {len(decisions)}. Students: {len(standings)}.")
 
 
 def _student(who: str, folder: ResultsFolder) -> Record:

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+import re
 import statistics
 from collections import Counter
 from collections.abc import Collection, Iterator
@@ -11,7 +12,7 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 from markdown_it import MarkdownIt
-from markupsafe import Markup
+from markupsafe import Markup, escape
 from nbformat import NotebookNode
 
 from autograder.authoring.master import SOLUTION, grade_id
@@ -20,17 +21,17 @@ from autograder.judging.wording import as_html
 from autograder.results.folder import ResultsFolder
 from autograder.results.records import Mark, write
 from autograder.results.standing import STATUS_IN_WORDS, UNFINISHED, Standing
-from autograder.submissions.notebook_file import Unreadable
+from autograder.submissions.notebook_file import MAX_PICTURE_CHARACTERS, Unreadable
 from detlab.files import replacing
 
 BINS = 10
-MAX_TEXT = 50_000  # characters of any one text on a page
-MARKDOWN = MarkdownIt("js-default", {"breaks": True}).disable("image")  # shows HTML as text
+MAX_TEXT = 50_000  # characters of any one text on a page; Markdown may also hold a pasted picture
+MARKDOWN = MarkdownIt("js-default", {"breaks": True})  # shows HTML as text
 
 
-def bounded(text: str) -> str:
-    more = len(text) - MAX_TEXT
-    return f"{text[:MAX_TEXT]}\n[{more:,} more characters]" if more > 0 else text
+def bounded(text: str, limit: int = MAX_TEXT) -> str:
+    more = len(text) - limit
+    return f"{text[:limit]}\n[{more:,} more characters]" if more > 0 else text
 
 
 TEMPLATES = Environment(
@@ -45,7 +46,8 @@ TEMPLATES.filters.update(
     points=lambda x: "–" if x is None else f"{round(x, 2):g}",
     percent=lambda x: "–" if x is None else f"{x:.1%}",
     bounded=bounded,
-    markdown=lambda text: Markup(MARKDOWN.render(bounded(text))),
+    with_code=lambda text: Markup(re.sub("`(ps7 .*?)`", r"<code>\1</code>", escape(text))),
+    markdown=lambda text: Markup(MARKDOWN.render(bounded(text, MAX_PICTURE_CHARACTERS))),
 )
 
 

@@ -31,11 +31,10 @@ def publish(folder: ResultsFolder, recorded: Collection[Path] = ()) -> dict[str,
     """`recorded` are the markers' files that have just been read."""
     everyone = gradebook.write_marks(folder)
     sheets.write_grades(everyone.values(), folder)
-    changes = [
-        change
-        for key, record in folder.records.items()
-        if (change := note_total(everyone.get(key) or standing_of(record, folder), folder))
-    ]
+    # Those who had a total come first: their changes matter most, and the list may be cut short.
+    records = sorted(folder.records.values(), key=lambda record: record.total is None)
+    noted = (note_total(everyone.get(r.key) or standing_of(r, folder), folder) for r in records)
+    changes = [change for change in noted if change]
     if changes:
         with (folder.out / "changes.txt").open("a", encoding="utf-8") as log:
             log.writelines(f"{now()[:16]} {change}\n" for change in changes)
@@ -55,7 +54,9 @@ def note_total(standing: Standing, folder: ResultsFolder) -> str | None:
     if standing.status in UNFINISHED:
         was = record.total
         return (
-            None if was is None else f"{standing.name}: {was:g} → no total until it is graded again"
+            None
+            if was is None
+            else f"{standing.full_name}: {was:g} → no total until it is graded again"
         )
     marks = [
         (id, m.points, m.extra_credit, m.basis and m.basis.share)
@@ -84,7 +85,7 @@ def note_total(standing: Standing, folder: ResultsFolder) -> str | None:
     record.total, record.causes = standing.total, causes
     if attempt:
         attempt.total = standing.total
-    return change and f"{standing.name}: {change}"
+    return change and f"{standing.full_name}: {change}"
 
 
 def _write_for_each_student(
@@ -113,7 +114,7 @@ def _write_for_each_student(
             if entry := returning.entry(standing.record, page, body, lms, folder):
                 archive.writestr(*entry)
             else:
-                by_hand.append(standing.name)
+                by_hand.append(standing.full_name)
     for record in list(folder.records.values()):
         folder.save(record)
     for pattern, kept in {

@@ -27,8 +27,7 @@ def write_grades(
     ]
     for s in everyone:
         numbers = map(_number, [s.total, *map(s.points, scheme.points), *[s.value] * len(value)])
-        notes = [note for note in s.notes if not any(note in action for action in s.to_do)]
-        text = " ".join(filter(None, [*s.to_do, *notes, scheme.notice]))
+        text = " ".join(filter(None, [*s.to_do, *s.other_notes, scheme.notice]))
         late, penalty = "yes" if s.late else "", _number(s.penalty or None)
         student, name = as_text(s.record.student), as_text(s.name)
         rows.append([student, s.status, *numbers, as_text(text), late, penalty, name])

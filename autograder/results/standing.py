@@ -95,12 +95,28 @@ class Standing:
             w for w in self.warnings if self.token(w) not in self.record.accepted
         ]
 
+    @property
+    def other_notes(self) -> list[str]:
+        """Those that `to_do` does not give already."""
+        return [note for note in self.notes if first_sentence(note) not in " ".join(self.to_do)]
+
+    @property
+    def full_name(self) -> str:
+        """It tells namesakes apart."""
+        student = self.record.student
+        return student if student == self.name else f"{self.name} ({student})"
+
     def token(self, warning: str) -> str:
         """Accepting a warning lasts until another file comes."""
         return digest_of(warning, len(self.record.attempts))
 
     def points(self, id: str) -> float | None:
         return None if self.status in UNFINISHED else self.lines[id].points
+
+
+def first_sentence(note: str) -> str:
+    """A refusal's cause, without its advice to the student."""
+    return note.partition(". ")[0].removesuffix(".") + "."
 
 
 def refusal_of(attempt: Attempt, tests: str) -> tuple[str, str] | None:
@@ -200,7 +216,9 @@ def _explain_files(standing: Standing, attempt: Attempt, folder: ResultsFolder) 
     if refusal := refusal_of(attempt, tests):
         standing.notes.append(refusal[1])
         if standing.total is None:
-            standing.warnings.append(f"{refusal[1]} Ask for the notebook, then run {replace}.")
+            standing.warnings.append(
+                f"{first_sentence(refusal[1])} Ask for the notebook, then run {replace}."
+            )
     elif standing.status in UNFINISHED:
         had = "" if record.total is None else f" The total was {record.total:g} before this."
         standing.actions.append(
@@ -210,10 +228,12 @@ def _explain_files(standing: Standing, attempt: Attempt, folder: ResultsFolder) 
         _, cause = refusal_of(unusable, tests) or ("", "")
         note = (
             f"A later file, {unusable.file}, could not be graded, so the earlier {attempt.file} "
-            f"still counts. {cause}"
+            "still counts."
         )
-        standing.notes.append(note)
-        standing.warnings.append(f"{note} Ask for it again, then run {replace}.")
+        standing.notes.append(f"{note} {cause}")
+        standing.warnings.append(
+            f"{note} {first_sentence(cause)} Ask for it again, then run {replace}."
+        )
     standing.notes += attempt.notes
     if attempt.rivals and any(
         line.basis.share not in (None, 1) for line in standing.lines.values()

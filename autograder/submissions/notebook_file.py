@@ -138,6 +138,11 @@ def _clean(saved: Any, number: int) -> dict[str, Any]:
     }
     if isinstance(grade_id := _field(saved, "metadata", "nbgrader", "grade_id"), str):
         cell["metadata"] = {"nbgrader": {"grade_id": _text(grade_id)}}
+    if kind == "markdown" and isinstance(attached := saved.get("attachments"), dict):
+        for name in list(attached)[:MAX_OUTPUTS]:  # Colab puts pasted pictures into the text too
+            for form, picture in _pictures(attached[name]).items():
+                link = f"(data:{form};base64,{picture})"
+                cell["source"] = cell["source"].replace(f"(attachment:{name})", link, 1)
     if kind == "code":
         count = saved.get("execution_count")
         cell["execution_count"] = count if type(count) is int and count >= 0 else None
@@ -169,18 +174,16 @@ def _output(saved: Any) -> dict[str, Any] | None:
     if text := _shortened(_field(saved, "text")):
         name = "stderr" if saved.get("name") == "stderr" else "stdout"
         return {"output_type": "stream", "name": name, "text": text}
-    data = {"text/plain": _shortened(_field(saved, "data", "text/plain"))}
-    for kind in "image/png", "image/jpeg":
-        picture = _joined(_field(saved, "data", kind)).replace("\n", "")
-        if len(picture) > MAX_PICTURE_CHARACTERS:
-            data["text/plain"] = "[A picture that is too large to show here.]"
-        elif re.fullmatch(r"[A-Za-z0-9+/=]+", picture):
-            data[kind] = picture
-    return (
-        {"output_type": "display_data", "data": data, "metadata": {}}
-        if any(data.values())
-        else None
-    )
+    data = _field(saved, "data")
+    data = {"text/plain": _shortened(_field(data, "text/plain")), **_pictures(data)}
+    shown = {"output_type": "display_data", "data": data, "metadata": {}}
+    return shown if any(data.values()) else None
+
+
+def _pictures(data: Any) -> dict[str, str]:
+    forms = {f: _joined(_field(data, f)).replace("\n", "") for f in ("image/png", "image/jpeg")}
+    base64 = f"[A-Za-z0-9+/=]{{1,{MAX_PICTURE_CHARACTERS}}}"
+    return {form: picture for form, picture in forms.items() if re.fullmatch(base64, picture)}
 
 
 def _make_ids_unique(cells: list[dict[str, Any]]) -> None:
