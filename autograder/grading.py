@@ -49,7 +49,7 @@ def grade(
 ) -> bool:
     """Add `source` to the class in `out`, and grade what is due. False if something is left."""
     refuse_to_overwrite(out, gradebook)
-    if source is None and (students or late or not is_results_folder(out)):
+    if source is None and (students or late or not (gradebook or is_results_folder(out))):
         raise SetupError("Give the submissions: a notebook, a folder, or a Canvas or Moodle zip.")
     if column and not gradebook:
         raise SetupError("--column chooses a column of the sheet. Give --gradebook with it.")

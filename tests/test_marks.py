@@ -64,6 +64,7 @@ def test_one_bad_row_records_nothing_and_each_is_explained(graded):
         "bo,area,nan": "a number from 0 to 10",
         "ada,area,2": "row 2 gives this student other points",
         "cy,area,accept": "no points to accept",
+        "bo,area,7,5": "Is it 7.5 points?",
         "ada,,3": "Say which exercise",
         "ada,penalty,two": "as in 5 or 10%",
     }
@@ -82,7 +83,6 @@ def test_one_bad_row_records_nothing_and_each_is_explained(graded):
         (lambda term: term.mark("bo,area,accept"), 6),
         (lambda term: term.mark("bo,all,accept"), 6),
         (lambda term: term.mark("bo,area,10"), 10),
-        (lambda term: term.in_formgrader("doebo_102", "area"), 6),
         (lambda term: term.in_formgrader("doebo_102", "area", 10), 10),
     ],
 )

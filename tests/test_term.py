@@ -100,6 +100,14 @@ def test_a_pair_and_a_misspelt_name(graded):
         graded.grade(graded.root / "class.zip", students=["cy"])
     graded.grade(path, students=["cy", "104"])
     assert graded.uploaded() == {"ada": 9, "bo": 6, "cy": 5, "di": 5} and graded.judged == 3
+    graded.grade(graded.download("later.zip", 9100, cy=work(8)))
+    assert graded.uploaded()["di"] == 5 and "partner doecy_103 has since" in attention(graded)
+
+
+def test_the_sheet_may_come_before_any_work(term):
+    assert term.grade(sheet=MOODLE) and term.uploaded() == {}
+    term.grade(term.write("Doe Ada.ipynb", work(4)))
+    assert term.uploaded() == {"ada": 4}
 
 
 def test_another_class_does_not_inherit_marks(term):

@@ -126,7 +126,7 @@ def _canvas(path: Path, rows: Rows, assignment: str, column: str | None) -> Shee
             cells[key] for key in ("lastname", "firstname", "student") if cells.get(key)
         )
         logins = [cells[key] for key in cells if (key in LOGINS or key == "id") and cells[key]]
-        if name.casefold() == "points possible" and not cells["id"]:
+        if words(name) == ["points", "possible"] and not cells["id"]:
             maximum = number_in(row[index])
         elif not re.fullmatch(r"\d*", cells["id"]):
             raise SetupError(f"{path}: the ID of {name!r} is {cells['id']!r}. Export it again.")
@@ -198,7 +198,7 @@ def _moodle(path: Path, rows: Rows, column: str | None) -> Sheet:
     for number, match in listed.items():
         row = rows[number]
         logins = [row[i] for i in range(index) if headings[i] in LOGINS or "@" in row[i]]
-        name = match[0] if anonymous else row[names].strip()
+        name = match[0] if anonymous else row[names].strip() or match[0]
         group = row[headings.index("group")].strip() if "group" in headings else ""
         late = any(LATE.search(cell) for cell in row[names:index] if cell not in logins)
         people.append(Person(number, match[1], name, logins, match[0], group, late))

@@ -91,6 +91,10 @@ def _decision(place: str, cells: dict[str, str], standing: Standing) -> Decision
         raise SetupError(f"There is no exercise {cells['exercise']!r}. Choose from {choices}.")
     points = _points(cells.get("points", "").lower(), exercise, standing)
     comment = cells.get("comment", "").replace("\r\n", "\n")
+    if cells.get("points", "").isdigit() and comment.isdigit():
+        raise SetupError(
+            f"The comment is only {comment}. Is it {cells['points']}.{comment} points?"
+        )
     return Decision(place, exercise, points, comment, cells.get("version", "").removeprefix("v"))
 
 

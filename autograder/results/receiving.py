@@ -62,11 +62,11 @@ def _receive(delivery: Delivery, folder: ResultsFolder, by_staff: bool, late: bo
     new.by_staff, new.late = by_staff, new.late or late
     if data is not None:
         write(folder.file(new), data)
-    if len(owners) > 1:
-        new.notes.append(f"This is the joint work of {len(owners)} students.")
     counts = True
     for record in owners:
         attempt = _add(replace(new), data, submission, record, folder)
+        if len(owners) > 1:
+            attempt.partners = [owner.key for owner in owners]
         attempt.late |= late and by_staff
         latest = attempt is record.attempts[-1] and not attempt.withdrawn
         counts &= latest or attempt is counting(record, folder.scheme.tests)

@@ -51,6 +51,7 @@ class Attempt:
     late: bool = False
     by_staff: bool = False  # staff said whose it is
     notes: list[str] = field(default_factory=list)
+    partners: list[str] = field(default_factory=list)  # if it is joint work: everyone's keys
     rivals: int = 0  # other notebooks that came with it
     refusal: tuple[str, str] | None = None  # a status and a message, if it is not a notebook
     report: str = ""  # the name of its report

@@ -4,6 +4,7 @@ import io
 import json
 import re
 import textwrap
+import warnings
 from pathlib import PurePosixPath
 from zipfile import ZipFile
 
@@ -71,7 +72,8 @@ def _as_pdf(lines: list[str]) -> bytes:
     from matplotlib.backends.backend_pdf import PdfPages
     from matplotlib.figure import Figure
 
-    with PdfPages(buffer := io.BytesIO()) as pdf:
+    # A file's name may be in a script that the font lacks.
+    with warnings.catch_warnings(action="ignore"), PdfPages(buffer := io.BytesIO()) as pdf:
         for start in range(0, len(lines), 45):
             figure, text = Figure((8.3, 11.7)), "\n".join(lines[start : start + 45])
             figure.text(0.08, 0.94, text, va="top", linespacing=1.6, parse_math=False)

@@ -235,6 +235,15 @@ def _explain_files(standing: Standing, attempt: Attempt, folder: ResultsFolder) 
             f"{note} {first_sentence(cause)} Ask for it again, then run {replace}."
         )
     standing.notes += attempt.notes
+    if attempt.partners:
+        standing.notes.append(f"This is the joint work of {len(attempt.partners)} students.")
+    for partner in (folder.records[key] for key in attempt.partners if key in folder.records):
+        theirs = counting(partner, tests)
+        if theirs and theirs.digest != attempt.digest and theirs.received > attempt.received:
+            standing.warnings.append(
+                f"Their partner {partner.student} has since handed in {theirs.file}. If that is "
+                "joint work too, give it with --student for each of them."
+            )
     if attempt.rivals and any(
         line.basis.share not in (None, 1) for line in standing.lines.values()
     ):
