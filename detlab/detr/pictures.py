@@ -19,22 +19,22 @@ HEAT = "brighter: more attention"
 
 def diagram() -> None:
     """The detector from left to right, and below it what training adds."""
-    figure, (ax,) = panels(size=(11.5, 3.5))
+    figure, (ax,) = panels(size=(8, 3.2))
     ax.set(xlim=(-0.5, 4.5), ylim=(-1.35, 0.35))
     ax.set_axis_off()
     stages = [  # each one's column, row and text, and whether it holds an exercise
-        (0, 0, "Backbone\nthe photo becomes\n49 tokens", False),
-        (1, 0, "Encoder\ncells attend to cells\n(exercises 1, 2)", True),
-        (2, 0, "Decoder, 3 times\n16 queries attend to cells,\nthen to each other", True),
-        (3, 0, "Two small networks\na class and a box\nfor each query", False),
-        (4, 0, "The set\n16 scored boxes,\nmost scoring near 0", False),
-        (4, -1, "Cost\nof each query with\neach labelled object\n(exercise 3)", True),
-        (3, -1, "Matching\none query per object\n(exercise 4)", True),
+        (0, 0, "Backbone\nthe photo\nbecomes\n49 tokens", False),
+        (1, 0, "Encoder\ncells attend\nto cells\n(exercises 1, 2)", True),
+        (2, 0, "Decoder × 3\n16 queries look\nat cells, then\nat each other", True),
+        (3, 0, "Outputs\na class and\na box for\neach query", False),
+        (4, 0, "The set\n16 boxes,\nmost scoring\nnear 0", False),
+        (4, -1, "Cost\nof each query\nwith each object\n(exercise 3)", True),
+        (3, -1, "Matching\none query\nper object\n(exercise 4)", True),
         (2, -1, "Set loss\nfit the matched,\nsilence the rest\n(exercise 5)", True),
     ]
     cards = []
     for x, y, text, exercise in stages:
-        card = {"boxstyle": "round,pad=0.5", "facecolor": "#FBE3B0" if exercise else "#E4EEF5"}
+        card = {"boxstyle": "round,pad=0.4", "facecolor": "#FBE3B0" if exercise else "#E4EEF5"}
         title, rest = text.split("\n", 1)
         bold = r"$\bf{" + title.replace(" ", r"\ ") + "}$"
         cards.append(ax.text(x, y, f"{bold}\n{rest}", ha="center", va="center", bbox=card))
@@ -93,7 +93,7 @@ def show_matching(split: Split, i: int, boxes: Tensor, cost: Tensor, assigned: T
 
 def show_attention(split: Split, images: Sequence[int], guesses: Guesses, queries: int = 3) -> None:
     """Each image, and where its most confident queries looked, averaged over the heads."""
-    figure, axes = panels(len(images) * (queries + 1), columns=queries + 1, size=(2.9, 2.5))
+    figure, axes = panels(len(images) * (queries + 1), columns=queries + 1, size=(2.9, 2.7))
     remaining = iter(axes)
     for i in images:
         image, photo = split.image(i), next(remaining)
@@ -101,7 +101,7 @@ def show_attention(split: Split, images: Sequence[int], guesses: Guesses, querie
         plots.draw_objects(photo, split.objects.of(i), split.classes)
         scores, labels = guesses.logits[-1, i].sigmoid().max(dim=1)
         for q in scores.topk(queries).indices:
-            title = f"query {q}: {split.classes[labels[q]]} {scores[q]:.2f}"
+            title = f"query {q}\n{split.classes[labels[q]]} {scores[q]:.2f}"
             weights = guesses.attention[i, :, q].mean(dim=0)
             draw_attention(next(remaining), image, weights, guesses.boxes[-1, i, q], title)
     figure.supxlabel(HEAT, fontsize=9)

@@ -1,5 +1,6 @@
 """The evaluation lab's pictures: matches, curves, changed scores and a gallery of errors."""
 
+import textwrap
 from collections.abc import Mapping, Sequence
 from itertools import product
 
@@ -142,20 +143,21 @@ def rescued_images(before: Judged, after: Judged, images: int, count: int) -> li
     truth = after.truth
     rescued = truth.image[before.missed[0] & ~after.missed[0]].bincount(minlength=images) > 0
     clutter = torch.cat([truth.image, after.found.image]).bincount(minlength=images)
-    return (clutter + 1000 * ~rescued).argsort(stable=True)[:count].tolist()
+    empty = truth.image.bincount(minlength=images) == 0
+    return (clutter + 1000 * ~rescued + 1000 * empty).argsort(stable=True)[:count].tolist()
 
 
 def show_bars(charts: Mapping[str, tuple[Mapping[str, float], str]]) -> None:
     """Bar charts by title, each with its values and their format."""
-    figure, axes = panels(len(charts), size=(3.8, 2.4))
+    figure, axes = panels(len(charts), size=(3.8, 2.9))
     for ax, colour, (title, (values, form)) in zip(
         axes, [FOUND, SKY, PINK], charts.items(), strict=False
     ):
         ax.bar_label(
             ax.barh(list(values), list(values.values()), color=colour), fmt=form, padding=3
         )
-        ax.set_title(title, fontsize=10)
-        ax.set(xticks=[], xmargin=0.2)
+        ax.set_title(textwrap.fill(title, 20), fontsize=10)
+        ax.set(xticks=[], xmargin=0.35)
         ax.spines["bottom"].set_visible(False)
         ax.invert_yaxis()
     show(figure)
@@ -206,7 +208,8 @@ def show_misses(
     """A row for each kind of object, with misses of middling size for that kind."""
     figure, axes = panels(columns * len(kinds), columns, size=(2.8, 2.4))
     truth, cells = judged.truth, iter(axes)
-    area = corners_to_xywh(truth.boxes)[:, 2:].prod(dim=1)
+    _, _, width, height = corners_to_xywh(truth.boxes).unbind(dim=1)
+    area = width * height
     for kind, mask in kinds.items():
         rows = (mask & judged.missed[0]).nonzero()[:, 0]
         typical = rows[(area[rows] - area[rows].median()).abs().argsort()]
@@ -216,6 +219,6 @@ def show_misses(
                 _empty(ax, kind)
                 continue
             name = split.classes[int(truth.labels[row])]
-            draw_image(ax, split.image(int(truth.image[row])), f"{kind}: a missed {name}")
+            draw_image(ax, split.image(int(truth.image[row])), f"{kind}:\na missed {name}")
             draw_boxes(ax, truth.boxes[row], YELLOW, dashed=True)
     show(figure)

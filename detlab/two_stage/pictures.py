@@ -50,11 +50,11 @@ def diagram() -> None:
         "Fast R-CNN": [search, backbone, *ending],
         "Faster R-CNN": [backbone, ("proposal network\non anchors", shared), *ending],
     }
-    figure, (ax,) = panels(size=(10, 3.2))
+    figure, (ax,) = panels(size=(8, 3))
     ax.set(xlim=(-1.1, 4.4), ylim=(2.5, -0.5))
     ax.set_axis_off()
     for y, (name, stages) in enumerate(rows.items()):
-        ax.text(-1.1, y, name, va="center", weight="bold")
+        ax.text(-1.1, y, name.replace(" ", "\n"), va="center", weight="bold")
         ax.annotate("", (3.75, y), (-0.2, y), arrowprops={"arrowstyle": "-|>"}, zorder=0)
         for x, (text, colour) in enumerate([*stages, ("NMS", fixed)]):
             box = {"boxstyle": "round,pad=0.6", "facecolor": colour, "edgecolor": "#444444"}
@@ -113,7 +113,7 @@ def show_crops(
     for ax, row, crop in zip(axes, rows, warp(split.image(i), regions[rows], 96), strict=True):
         ax.imshow(crop.permute(1, 2, 0))
         ax.set_title(
-            f"{names[int(guess[row])]} {sureness[row]:.0%}\nbest IoU {iou[row]:.2f}", fontsize=9
+            f"{names[int(guess[row])]:.16}\n{sureness[row]:.0%}, IoU {iou[row]:.2f}", fontsize=9
         )
         ax.set_axis_off()
     show(figure)
@@ -138,8 +138,9 @@ def show_pooling(split: Split, i: int, features: Tensor, roi_pool: Callable[...,
     pooled = roi_pool(features, region, 3, STRIDE)[0].detach()
     channel = int(pooled.mean((1, 2)).argmax())
     low, high = map(float, features[channel].aminmax())
-    figure, (left, middle, right) = panels(3, size=(3.7, 3.7))
-    draw_image(left, split.image(i).resize((SIZE, SIZE)), "a region in the network's square")
+    figure, (left, middle, right) = panels(3, size=(2.7, 4.3))
+    left.get_gridspec().set_width_ratios([1, 2.2, 1])  # type: ignore[union-attr]
+    draw_image(left, split.image(i).resize((SIZE, SIZE)), "a region in the\nnetwork's square")
     middle.imshow(features[channel], extent=(0, SIZE, SIZE, 0), vmin=low, vmax=high)
     right.imshow(pooled[channel], vmin=low, vmax=high)
     for ax in left, middle:
@@ -149,7 +150,7 @@ def show_pooling(split: Split, i: int, features: Tensor, roi_pool: Callable[...,
             place = ((x + 0.5) * step, (y + 0.5) * step) if ax is middle else (x, y)
             bright = values[y, x] > (low + high) / 2
             text = ax.text(*place, str(round(values[y, x].item())), ha="center", va="center")
-            text.set(color="black" if bright else "white", size=6 if ax is middle else 12)
+            text.set(color="black" if bright else "white", size=9 if ax is middle else 12)
         ax.set_axis_off()
     middle.set_title(f"channel {channel} of the feature map", fontsize=10)
     right.set_title("your 3 × 3 maxima", fontsize=10)
@@ -194,7 +195,7 @@ def show_objectness(
     figure, axes = panels(2 * len(images), columns=len(images))
     for above, below, i in zip(axes, axes[len(images) :], images, strict=False):
         photo = split.image(i)
-        draw_image(above, photo, "objectness of each cell's best anchor")
+        draw_image(above, photo, "objectness of each\ncell's best anchor")
         heat = objectness[i].reshape(CELLS, CELLS, -1).amax(dim=2)
         extent = 0, photo.width, photo.height, 0
         drawn = above.imshow(heat, extent=extent, vmin=0, vmax=1, alpha=0.6)
