@@ -54,7 +54,7 @@ def show(figure: Figure) -> None:
     if settings().generated:
         figure.text(0.5, -0.01, GENERATED_NOTICE, ha="center", va="top", color=RED, fontsize=9)
     separate_captions(figure)
-    photos = any(np.ndim(image.get_array()) == 3 for ax in figure.axes for image in ax.images)
+    photos = any(len(image.get_shape()) == 3 for ax in figure.axes for image in ax.images)
     if photos and get_ipython():  # as a PNG, it would make the saved notebook five times as large
         file, quality = io.BytesIO(), {"quality": 80, "subsampling": 0, "optimize": True}
         figure.savefig(file, format="jpeg", dpi=100, bbox_inches="tight", pil_kwargs=quality)

@@ -114,7 +114,8 @@ def dependencies(answer: Any, namespace: dict[str, Any]) -> list[Any]:
         item, names = waiting.pop()
         if id(item) in found:
             continue
-        found[id(item)], parts = item, []
+        found[id(item)] = item
+        parts: list[Any] = []
         if isinstance(item, CodeType):
             parts += [part for part in item.co_consts if isinstance(part, CodeType)]
             parts += [names[name] for name in global_names(item) if name in names]

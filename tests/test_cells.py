@@ -157,7 +157,9 @@ def test_the_old_result_gets_no_tick_after_retraining(done, how):
 
 def test_a_scratch_cell_that_takes_a_variable_is_noticed(done):
     assert done.run("network = torch.nn.Linear(2, 2)", "network.weight;") == ""
-    overwritten = f"⚠ Another cell has overwritten the notebook's `network`. {FROM_TRAINING}\n"
+    overwritten = (
+        f"⚠ Another cell has overwritten `network`: use another name there. {FROM_TRAINING}\n"
+    )
     assert done.run("detect") == overwritten and not is_current(done)
     done.run("train", "detect")
     assert is_current(done)
@@ -205,6 +207,9 @@ def test_a_skipped_cell_is_named_by_the_first_section_to_run(new):
     assert new.run("setup", "imports", "answer", "result") == (
         "✗ This cell needs `found`, which is not set yet. "
         "Run the cells from the section “1. Data” down to here.\n"
+    )
+    assert "`train`, which is not set yet. Run the cells from the section “1." in new.run(
+        "print(train, labels)"
     )
     assert FROM_TRAINING in new.run("data", "print(network)")
     assert "NameError" in new.run("print(netwrok)") and not new.finished

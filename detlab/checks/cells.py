@@ -120,7 +120,7 @@ class Cells:
         if isinstance(error, SetupError):
             return str(error)
         if isinstance(error, NameError) and error.name in progress.outline.home:
-            return progress.missing(error.name)
+            return progress.missing(error.name, cell.needed)
         frames = (frame for frame, _ in traceback.walk_tb(error.__traceback__))
         own = [f.f_code.co_qualname for f in frames if f.f_globals is progress.namespace]
         if is_stub(error) and own and (name := own[-1].split(".")[0]) in progress.exercises:

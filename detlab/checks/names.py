@@ -107,10 +107,10 @@ class Outline:
         words = set(re.findall(r"\w+", source))
         return [(a, b) for _, a, b in self.cells if 2 * len(words & (a | b)) > len(a | b)]
 
-    def needed_for(self, name: str) -> list[str]:
-        """This name, and all that goes into it from the cells above, in the notebook's order."""
+    def needed_for(self, name: str) -> set[str]:
+        """This name, and all that goes into it from the cells above."""
         above = {x: self.cells[n][2] for x, n in self.home.items() if n <= self.home[name]}
-        return sorted(closure([name], above) & above.keys(), key=self.position)
+        return closure([name], above) & above.keys()
 
     def position(self, name: str) -> tuple[int, str]:
         return self.home.get(name, -1), name

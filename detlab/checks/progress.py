@@ -105,14 +105,16 @@ class Progress:
         if flaw == "stopped":
             return f"The cell that sets {title} stopped early, so an older one is left. {advice}"
         if flaw == "replaced":
-            return f"Another cell has overwritten the notebook's {title}. {advice}"
+            return f"Another cell has overwritten {title}: use another name there. {advice}"
         return f"Since {title} was computed, {self.title(source)} has changed. {advice}"
 
-    def missing(self, name: str) -> str:
-        """What to do about one of the notebook's names that has no value yet."""
-        needed = self.outline.needed_for(name)
-        advice = self.outline.advice(next(x for x in needed if x not in self.namespace))
-        for exercise in self.written(needed):
+    def missing(self, name: str, others: set[str]) -> str:
+        """What to do about one of the notebook's names that a cell needs, along with `others`."""
+        outline = self.outline
+        needed = (x for y in outline.home.keys() & {name, *others} for x in outline.needed_for(y))
+        unset = {name, *(x for x in needed if x not in self.namespace)}
+        advice = outline.advice(min(unset, key=outline.position))
+        for exercise in self.written(outline.needed_for(name)):
             if failure := self.verdict(exercise):
                 verb = "finish" if failure.cause == "unfinished" else "fix"
                 then = advice[0].lower() + advice[1:]

@@ -214,7 +214,8 @@ def with_sliders(
         shell.events.unregister("pre_run_cell", remove_sliders)
         controls.update({"text/plain": "To get the sliders, run this cell by itself."}, raw=True)
 
-    first, shell = drawn(), get_ipython()
+    shell: Any = get_ipython()
+    first = drawn()
     controls = display(VBox(sliders), display_id=True)
     picture = display(first, raw=True, display_id=True)
     for slider in sliders:
