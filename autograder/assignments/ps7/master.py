@@ -578,8 +578,7 @@ def suppress(found: Detections, iou_threshold: float = 0.4) -> Detections:
 
 # %%
 candidates = propose(network, val_features, min_score=0.05)
-thinned = suppress(candidates)
-crowded = pictures.best_thinned(candidates, thinned, val, count=24)
+crowded = pictures.best_thinned(candidates, suppress(candidates), val, count=24)
 
 
 def before_and_after(image: int, min_score: float, iou_threshold: float) -> None:
@@ -660,8 +659,8 @@ def show_photo(path: str, min_score: float = 0.3) -> None:
     pictures.show_detections(photo, train.classes, found=detect_photo(photo, min_score))
 
 
-easiest = max(crowded, key=lambda i: float(thinned.of(i).scores.sum()))
-show_photo(str(val.paths[easiest]))  # put your file's name here
+surest = int(detections.image[detections.scores.argmax()])  # a photo to start with
+show_photo(str(val.paths[surest]))  # put your file's name here
 
 # %% [markdown]
 # ## 13. Hand in
