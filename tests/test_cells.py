@@ -1,5 +1,6 @@
 """What a student is told as cells run in IPython: out of order, after edits, after a restart."""
 
+import re
 import sys
 import textwrap
 
@@ -200,7 +201,7 @@ def test_no_tick_for_an_old_function_under_the_answers_name(done):
 def test_after_a_restart_every_cell_says_what_to_run(new, cell):
     shown = new.run(cell)
     assert "NameError" not in shown and len(shown.splitlines()) < 15 and not new.finished
-    assert "AssertionError: New session" in shown and "Set-up" in shown
+    assert re.fullmatch("AssertionError: .*Set-up.*", shown.strip().splitlines()[-1])
 
 
 def test_a_skipped_cell_is_named_by_the_first_section_to_run(new):

@@ -12,8 +12,8 @@ from detlab.checks.names import statements_in
 from detlab.checks.progress import OUTLINE
 
 # After a restart none of our code is loaded, so only a line in the cell itself can speak.
-NEEDS_SETUP = f'assert "{OUTLINE}" in globals(), "New session: first run the Set-up cell above."'
-NEEDS_CHECKS = 'assert "checks" in globals(), "New session: run all cells from Set-up to here."'
+NEEDS_SETUP = f'assert "{OUTLINE}" in globals(), "First run the Set-up cell above."'
+NEEDS_CHECKS = 'assert "checks" in globals(), "Run all cells from Set-up to here."'
 
 
 def add_signposts(notebook: NotebookNode) -> None:

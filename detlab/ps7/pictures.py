@@ -12,8 +12,9 @@ from matplotlib.patches import FancyBboxPatch, Rectangle
 from PIL import Image
 from torch import Tensor
 
-from detlab.boxes import Boxes, Detections, corners_to_xywh
+from detlab.boxes import Detections, corners_to_xywh
 from detlab.checks.examples import raised
+from detlab.metrics import closest_objects
 from detlab.plots import (
     FOUND,
     GREEN,
@@ -165,23 +166,24 @@ def show_detections(image: Image.Image, classes: Sequence[str], **found: Detecti
 
 
 def best_thinned(before: Detections, after: Detections, split: Split, count: int) -> list[int]:
-    """The images where NMS drops most boxes, first those where it leaves one for each object."""
+    """The images where NMS drops most boxes. First come those where it leaves one good box for
+    each of several objects. The boxes are in fractions of the image."""
 
-    def by_class(boxes: Boxes) -> Tensor:
-        slots = boxes.image * len(split.classes) + boxes.labels
-        return slots.bincount(minlength=len(split) * len(split.classes)).reshape(len(split), -1)
+    def tally(image: Tensor) -> Tensor:
+        return image.bincount(minlength=len(split))
 
-    objects = by_class(split.objects)
-    right = (by_class(after) == objects).all(dim=1) & (objects.sum(dim=1) >= 2)
-    dropped = (by_class(before) - by_class(after)).sum(dim=1)
-    return (dropped + 1000 * right).argsort(descending=True, stable=True)[:count].tolist()
+    overlap, closest = map(
+        torch.from_numpy, closest_objects(after.scaled(split.sizes), split.objects)
+    )
+    objects, kept = tally(split.objects.image), tally(after.image)
+    found = tally(split.objects.image[closest[overlap >= 0.6].unique()])
+    right = (found == objects) & (kept == objects)
+    merit = tally(before.image) - kept + 1000 * right * objects.clamp(max=2)
+    return merit.argsort(descending=True, stable=True)[:count].tolist()
 
 
 def with_sliders(
-    draw: Callable[[int, float, float], None],
-    images: int,
-    min_score: float = 0.04,
-    iou_threshold: float = 0.4,
+    draw: Callable[[int, float, float], None], images: int, min_score: float = 0.05
 ) -> None:
     """Call `draw(image, min_score, iou_threshold)` now, and whenever a slider moves.
 
@@ -194,7 +196,7 @@ def with_sliders(
     sliders = [
         IntSlider(0, min=0, max=images - 1, description="image", **options),
         FloatSlider(min_score, min=0.01, max=0.9, step=0.01, description="lowest score", **options),
-        FloatSlider(iou_threshold, min=0, max=1, step=0.05, description="NMS IoU", **options),
+        FloatSlider(0.4, min=0, max=1, step=0.05, description="NMS IoU", **options),
     ]
 
     def drawn() -> dict[str, Any]:

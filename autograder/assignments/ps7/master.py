@@ -592,7 +592,7 @@ def before_and_after(image: int, min_score: float, iou_threshold: float) -> None
 pictures.with_sliders(before_and_after, len(crowded), min_score=0.05)
 
 # %% [markdown]
-# **Try the sliders.** What happens to two people standing close together as the NMS threshold falls
+# **Try the sliders.** What happens to two objects that are close together as the NMS threshold falls
 # to 0? What comes back as it rises to 1? Is there a lowest score that suits every photo?
 #
 # ## 10. Detecting
