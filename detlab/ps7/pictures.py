@@ -218,7 +218,10 @@ def with_sliders(
 
     shell: Any = get_ipython()
     first = drawn()
-    controls = display(VBox(sliders), display_id=True)
+    # Spelled out, since Colab's ipywidgets 7 would leave the display's id off.
+    view = {"model_id": VBox(sliders).model_id, "version_major": 2, "version_minor": 0}
+    widget = {"text/plain": "Sliders", "application/vnd.jupyter.widget-view+json": view}
+    controls = display(widget, raw=True, display_id=True)
     picture = display(first, raw=True, display_id=True)
     for slider in sliders:
         slider.observe(redraw, "value")
