@@ -84,7 +84,8 @@ class Recorder:
         """Wait until no more than `leaving` jobs are running."""
         while len(self.running) > leaving:
             for future in wait(self.running, return_when=FIRST_COMPLETED).done:
-                name, error = self.running.pop(future), future.exception()
+                name = self.running.pop(future)
+                error = "It was cancelled." if future.cancelled() else future.exception()
                 report = died(repr(error)) if error else future.result()
                 if report.marks and report.status != "harness_error":
                     self.folder.save_report(name, report)

@@ -53,6 +53,10 @@ def read(path, key="student"):
         return {row[key]: row for row in csv.DictReader(file)}
 
 
+def never(setup, answers):
+    raise AssertionError("Nothing was due to be judged.")
+
+
 def total(points):
     return f"{sum(points.values()):g}"
 
@@ -141,7 +145,7 @@ def test_a_rerun_grades_only_what_changed_and_keeps_manual_grades(again, tmp_pat
     (tmp_path / "course.toml").write_text('[ps7]\ntitle = "Week 9"\npoints = { nms = 7 }')
     path = tmp_path / "class/nan.ipynb"
     path.write_text(path.read_text().replace("Object detection", "My detector"))
-    _, rows = again(course=tmp_path / "course.toml", judge=None)  # nothing is judged
+    _, rows = again(course=tmp_path / "course.toml", judge=never)
     assert rows["nan"]["total"] == total(FULL | {"iou": 19.5, "nms": 7})
     assert "manual grade" not in rows["nan"]["notes"]
     assert "&lt;b&gt;Close" in (tmp_path / "out/feedback/nan.html").read_text()
