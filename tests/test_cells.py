@@ -192,6 +192,12 @@ def test_no_tick_for_a_definition_that_an_error_kept_from_running(done):
     assert "exercise 1 (double) stopped early" in done.run("check")
 
 
+def test_scratch_work_that_fails_leaves_everything_current(done):
+    for scratch in "import torch, nothing_like_it", "rows = 1 / 0", "network = (", "x = double(y)":
+        done.run(scratch)
+    assert is_current(done) and done.run("check").startswith("✓")
+
+
 def test_no_tick_for_an_old_function_under_the_answers_name(done):
     assert "✓" in done.run("def mine(x): return x + x", "double = mine", "check")
     assert "`mine` has changed" in done.run("def mine(x): return x", "check")

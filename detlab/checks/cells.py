@@ -165,7 +165,7 @@ class Cells:
                 (ran if done else left).append(statement)
         history.record(ran, cell.contents)
         history.mark({x for s in ran for x in s.sets - s.reads if foreign(x)}, "replaced")
-        for statement in left:
+        for statement in (s for s in left if not s.is_import):
             for name in statement.sets & history.origins.keys():
                 same = history.origin(name, statement).version == history.origins[name].version
                 if not foreign(name) and (statement is left[0] or not same):
