@@ -139,9 +139,11 @@ def show_suppression(split: Split, images: Sequence[int], stages: Mapping[str, D
 
 
 def rescued_images(before: Judged, after: Judged, images: int, count: int) -> list[int]:
-    """Images where `after` finds an object that `before` missed, least cluttered first."""
+    """Images where `after` finds a large object that `before` missed, least cluttered first."""
     truth = after.truth
-    rescued = truth.image[before.missed[0] & ~after.missed[0]].bincount(minlength=images) > 0
+    side = corners_to_xywh(truth.boxes)[:, 2:].amin(dim=1)
+    gained = before.missed[0] & ~after.missed[0] & (side >= side.quantile(0.6))
+    rescued = truth.image[gained].bincount(minlength=images) > 0
     clutter = torch.cat([truth.image, after.found.image]).bincount(minlength=images)
     empty = truth.image.bincount(minlength=images) == 0
     return (clutter + 1000 * ~rescued + 1000 * empty).argsort(stable=True)[:count].tolist()
