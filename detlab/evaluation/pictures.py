@@ -142,7 +142,7 @@ def rescued_images(before: Judged, after: Judged, images: int, count: int) -> li
     """Images where `after` finds a large object that `before` missed, least cluttered first."""
     truth = after.truth
     side = corners_to_xywh(truth.boxes)[:, 2:].amin(dim=1)
-    gained = before.missed[0] & ~after.missed[0] & (side >= side.quantile(0.6))
+    gained = before.missed[0] & ~after.missed[0] & (side >= side.quantile(0.75))
     rescued = truth.image[gained].bincount(minlength=images) > 0
     clutter = torch.cat([truth.image, after.found.image]).bincount(minlength=images)
     empty = truth.image.bincount(minlength=images) == 0
