@@ -1,6 +1,7 @@
 """The `ps7` command. Each command imports what it needs, so that `--help` is quick."""
 
 import sys
+from functools import partial
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -59,8 +60,11 @@ def data(
 def release(out: Out, name: Name = "ps7", course: CourseFile = None) -> None:
     """Write the students' notebook, the solution, and the source for an nbgrader course."""
     from autograder.authoring import release
+    from autograder.judging.testing import check_tests
 
-    release.release(adapted(name, course), out)
+    assignment = adapted(name, course)
+    check_tests(assignment)
+    release.release(assignment, out)
     print(f"Give students only {out / 'student' / name}.ipynb. The rest of {out} holds solutions.")
 
 
@@ -102,15 +106,28 @@ def grade(
     late: Annotated[bool, Option("--late", help="Mark these files as handed in late.")] = False,
     course: CourseFile = None,
     jobs: Annotated[int | None, Option(min=1, help="Default: one for each core.")] = None,
+    scheduler: Annotated[
+        str | None, Option(metavar="ADDRESS", help="Judge on the workers of this Dask scheduler.")
+    ] = None,
     no_sandbox: Annotated[
         bool, Option("--no-sandbox", help="Run students' code with all of your own rights.")
     ] = False,
 ) -> None:
     """Grade a class, or add files to one. Only what has changed is graded."""
     from autograder import grading
-    from autograder.sandbox.client import chosen_mode
+    from autograder.recording import Executors
+    from autograder.sandbox.client import chosen_mode, require_mode
+    from autograder.workers import local_processes
 
     sandbox = "none" if no_sandbox else chosen_mode()
+    executors: Executors = local_processes
+    if scheduler:
+        from autograder import cluster
+
+        cluster.require_safe(scheduler)
+        executors, jobs = partial(cluster.on_cluster, scheduler), jobs or cluster.JOBS
+    else:
+        require_mode(sandbox)
     if not grading.grade(
         submissions,
         assignment,
@@ -122,6 +139,7 @@ def grade(
         late=late,
         course=course,
         sandbox=sandbox,
+        executors=executors,
     ):
         raise typer.Exit(1)
 

@@ -16,6 +16,7 @@ from urllib.parse import urlsplit
 
 from autograder.judging.judge import check_machine
 from autograder.judging.setup import Setup
+from autograder.sandbox.client import require_mode
 from detlab.files import SetupError
 
 try:
@@ -25,6 +26,7 @@ except ModuleNotFoundError:
         "--scheduler needs Dask. Run `pip install '.[cluster]'` in the project's folder."
     ) from None
 
+JOBS = 1000  # by default, enough work is handed over to keep this many workers busy
 NEEDS_TLS = (
     "Anyone who can reach an open Dask port can run code as you. Start the scheduler and its "
     "workers with TLS (docs/cluster.md), or with --host 127.0.0.1."
@@ -55,6 +57,7 @@ def why_refused(setup: Setup, address: str) -> str:
     if not is_safe(address):
         return f"It listens at {address}, without TLS. {NEEDS_TLS}"
     try:
+        require_mode(setup.sandbox)
         own = Setup.of(setup.assignment, setup.sandbox).digest
         for what, theirs, ours in zip(
             WHAT_DIFFERS, setup.digest.split("-"), own.split("-"), strict=True
@@ -64,7 +67,7 @@ def why_refused(setup: Setup, address: str) -> str:
         setup.assignment.prepare()
         check_machine(setup)
     except Exception as error:
-        return str(error).partition("\n")[0]
+        return str(error).partition("\n")[0].removeprefix("Nothing was graded: ")
     return ""
 
 
@@ -96,7 +99,7 @@ def connect(address: str) -> Client:
 
 
 @contextmanager
-def on_cluster(address: str, setup: Setup) -> Iterator[Executor]:
+def on_cluster(address: str, setup: Setup, jobs: int = 0) -> Iterator[Executor]:
     with connect(address) as client:
         require_safe(client.scheduler_info()["address"])  # it may listen on the network too
         admission = Admission(setup)

@@ -74,6 +74,9 @@ def grade(
             print("\nStopped. Run the same command again to grade the rest.", file=sys.stderr)
             publish(folder)
             return False
+        except SetupError:  # the sandbox or the cluster cannot be used
+            publish(folder)
+            raise
         folder.remarks += left_out
         return not any(s.status in UNFINISHED for s in publish(folder).values()) and not left_out
 

@@ -19,7 +19,7 @@ from autograder.submissions.notebook_file import Unreadable
 
 Judge = Callable[[Setup, Answers], Report]
 Submit = Callable[[Answers], Future[Report]]
-Executors = Callable[[int], AbstractContextManager[Executor]]  # given the number of jobs
+Executors = Callable[[Setup, int], AbstractContextManager[Executor]]  # the int: how many jobs
 
 
 def judge_class(
@@ -31,8 +31,7 @@ def judge_class(
             attempt.error = ""
     recorder = Recorder(folder)
     while waiting := [s for s in recorder.everyone.values() if s.status == "pending"]:
-        setup.assignment.prepare()
-        with executors(min(jobs, len(waiting))) as executor:
+        with executors(setup, min(jobs, len(waiting))) as executor:
             recorder.run(
                 waiting, partial(executor.submit, partial(judge, setup)), in_flight=2 * jobs
             )
@@ -116,4 +115,5 @@ class Recorder:
 
 
 def died(log: str = "") -> Report:
-    return Report("harness_error", notes=["A grading process died. Try fewer --jobs."], log=log)
+    note = "A grading process died. Grade again, with fewer --jobs if memory was short."
+    return Report("harness_error", notes=[note], log=log)

@@ -11,6 +11,9 @@ from contextlib import contextmanager
 
 import psutil
 
+from autograder.judging.judge import check_machine
+from autograder.judging.setup import Setup
+
 MEMORY_PER_JOB = 1.5 * 2**30
 
 
@@ -20,12 +23,15 @@ def default_jobs() -> int:
 
 
 @contextmanager
-def local_processes(jobs: int) -> Iterator[Executor]:
+def local_processes(setup: Setup, jobs: int) -> Iterator[Executor]:
     """Forked ones share torch and the data. Leaving the block ends them at once."""
+    setup.assignment.prepare()
     context = multiprocessing.get_context("fork" if sys.platform == "linux" else "spawn")
     others = set(multiprocessing.active_children())
     pool = ProcessPoolExecutor(jobs, context, initializer=start_worker)
     try:
+        for check in [pool.submit(check_machine, setup) for _ in range(jobs)]:
+            check.result()
         yield pool
     finally:
         for worker in set(multiprocessing.active_children()) - others:

@@ -68,7 +68,7 @@ def measure(students: int, notebook: str, report: Report) -> list[str]:
 
         def grade() -> None:
             grading.grade(
-                *files, executors=lambda _: ThreadPoolExecutor(1), judge=lambda *_: report
+                *files, executors=lambda *_: ThreadPoolExecutor(1), judge=lambda *_: report
             )
 
         with contextlib.ExitStack() as stack:

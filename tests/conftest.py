@@ -6,6 +6,7 @@ import matplotlib
 import pytest
 from hypothesis import settings
 
+from autograder.sandbox import confine
 from detlab.voc.generated import generate
 
 matplotlib.use("Agg")
@@ -20,8 +21,8 @@ def generated_data(tmp_path_factory):
     folder = tmp_path_factory.mktemp("generated")
     generate(folder / "data")
     os.environ.update(PS7_DATA=str(folder / "data"), PS7_CACHE=str(folder / "cache"))
-    for name in "PS7_SANDBOX", "PS7_ARCHIVE":
-        os.environ.pop(name, None)
+    os.environ["PS7_SANDBOX"] = "none" if confine.why_not() else ""
+    os.environ.pop("PS7_ARCHIVE", None)
     return folder / "data"
 
 

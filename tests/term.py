@@ -118,7 +118,10 @@ class Term:
 
     def grade(self, source=None, sheet=None, **options):
         sheet = sheet and self.write("sheet.csv", sheet)
-        options = {"executors": ThreadPoolExecutor, "judge": self._judge} | options
+        options = {
+            "executors": lambda _, jobs: ThreadPoolExecutor(jobs),
+            "judge": self._judge,
+        } | options
         return grading.grade(source, "quiz", self.out, 1, sheet, **options)
 
     def mark(self, *rows):

@@ -14,6 +14,7 @@ import time
 import nbformat
 import psutil
 import pytest
+from judging import MODE
 from nbformat.v4 import new_code_cell, new_markdown_cell, new_notebook
 from nbgrader.api import Gradebook
 
@@ -23,7 +24,7 @@ from autograder.authoring.release import release, source_notebook, student_noteb
 from autograder.demo import messy
 from autograder.judging.setup import Setup
 from autograder.samples import Sample
-from autograder.sandbox.client import HarnessError, Sandbox
+from autograder.sandbox.client import HarnessError
 from detlab.files import SetupError
 from detlab.voc.dataset import GENERATED_NOTICE
 
@@ -100,7 +101,9 @@ def again(graded, tmp_path):
     shutil.copytree(graded, tmp_path, dirs_exist_ok=True)
 
     def grade(**options):
-        finished = grading.grade(tmp_path / "class", "ps7", tmp_path / "out", jobs=1, **options)
+        finished = grading.grade(
+            tmp_path / "class", "ps7", tmp_path / "out", jobs=1, sandbox=MODE, **options
+        )
         return finished, read(tmp_path / "out/grades.csv")
 
     return grade
@@ -166,7 +169,7 @@ def test_a_failure_of_the_harness_is_never_a_zero(again, tmp_path, monkeypatch):
     def broken(*_, **__):
         raise HarnessError("out of order")
 
-    monkeypatch.setattr(Sandbox, "call", broken)
+    monkeypatch.setattr("autograder.judging.testing.Tester.call", broken)
     text = (tmp_path / "class/nan.ipynb").read_text()
     (tmp_path / "class/new.ipynb").write_text(text.replace("def nms(", "def  nms("))
     finished, rows = again()

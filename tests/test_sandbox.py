@@ -2,6 +2,9 @@
 
 import os
 import socket
+import subprocess
+import sys
+import sysconfig
 import textwrap
 from dataclasses import replace
 from pathlib import Path
@@ -214,3 +217,12 @@ def test_a_sandbox_that_hides_nothing_is_refused(tmp_path, monkeypatch):
     monkeypatch.setattr("autograder.sandbox.client.SYSTEM", [*client.SYSTEM, str(tmp_path)])
     with pytest.raises(SetupError, match="could read .*canary"):
         Judge(setup())
+
+
+@in_the_kernel
+def test_real_grading_refuses_to_run_without_landlock(tmp_path):
+    ps7 = Path(sysconfig.get_path("scripts"), "ps7")
+    command = [sys.executable, Path(__file__).with_name("without_landlock.py"), ps7, "grade"]
+    done = subprocess.run([*command, tmp_path, "--out", tmp_path / "out"], capture_output=True)
+    assert done.returncode == 1 and b"its kernel has no Landlock" in done.stderr
+    assert b"docs/container.md" in done.stderr and not (tmp_path / "out").exists()

@@ -234,6 +234,7 @@ def dying(setup, answers):
 
 def test_a_worker_that_dies_stops_nobody_else_for_good(term, monkeypatch):
     monkeypatch.setattr(grading.Setup, "of", lambda a, *_: FakeSetup(a))
+    monkeypatch.setattr("autograder.workers.check_machine", bool)
     for number in range(8):
         term.write(f"class/s{number}00.ipynb", work(number, "die" * (number == 0)))
     assert not term.grade(term.root / "class", executors=local_processes, judge=dying)

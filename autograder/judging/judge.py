@@ -47,8 +47,11 @@ def judge(
 
 def check_machine(setup: Setup) -> None:
     """Raises SetupError unless the sandbox works in this process."""
-    with ONE_AT_A_TIME:
-        judge_for(setup)
+    try:
+        with ONE_AT_A_TIME:
+            judge_for(setup)
+    except HarnessError as error:
+        raise SetupError(f"The sandbox does not work here. {error}") from None
 
 
 def judge_for(setup: Setup) -> "Judge":

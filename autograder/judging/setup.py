@@ -9,7 +9,6 @@ from typing import Self
 from autograder.authoring.assignment import Assignment, load
 from autograder.authoring.bundle import ROOT, bundle
 from autograder.authoring.course import Course
-from autograder.sandbox.client import require_mode
 
 
 @dataclass(frozen=True)
@@ -26,8 +25,7 @@ class Setup:
     def of(
         cls, assignment: Assignment, sandbox: str = "kernel", secrets: Sequence[Path] = ()
     ) -> Self:
-        """Raises SetupError if this machine lacks the sandbox or the data."""
-        require_mode(sandbox)
+        """Raises SetupError if this machine lacks the data."""
         digest = f"{tests_digest(assignment)}-{data_digest(assignment)}"
         return cls(assignment.name, assignment.course, sandbox, tuple(secrets), digest)
 
