@@ -29,8 +29,8 @@ def main() -> None:
     notebook.cells.append(new_code_cell(DRAW))
     with tempfile.TemporaryDirectory() as folder:
         execute(notebook, Path(folder))
-    picture = notebook.cells[-1].outputs[-1].data["image/png"]
-    Path("docs/detections.png").write_bytes(base64.b64decode(picture))
+    picture = notebook.cells[-1].outputs[-1].data["image/jpeg"]
+    Path("docs/detections.jpg").write_bytes(base64.b64decode(picture))
 
 
 if __name__ == "__main__":

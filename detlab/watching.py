@@ -18,6 +18,8 @@ from torch import Tensor
 
 from detlab.compare import difference
 
+SUPPORT = ("detlab", "ps7_helpers")  # the files that come with the notebook
+
 
 class EndlessLoop(BaseException):
     """Not an Exception, so that the loop's own `except Exception` does not swallow it."""
@@ -31,7 +33,8 @@ class Lines:
 def is_own(variables: dict[str, Any], namespace: dict[str, Any]) -> bool:
     """Whether these globals are the notebook's, or those of a file that the student wrote."""
     name = str(variables.get("__name__")).split(".")[0]
-    return variables is namespace or (name != "ps7_helpers" and os.path.isfile(f"{name}.py"))
+    written = name not in SUPPORT and (os.path.isfile(f"{name}.py") or os.path.isdir(name))
+    return variables is namespace or written
 
 
 @contextmanager
@@ -39,10 +42,17 @@ def counting_lines(namespace: dict[str, Any], seconds: float = float("inf")) -> 
     """Count the lines that run in `namespace`, and stop a loop that goes on for `seconds`."""
     lines, deadline = Lines(), time.thread_time() + seconds  # a busy machine fails nobody
 
+    known: dict[int, bool] = {}
+
+    def own(frame: FrameType) -> bool:
+        if id(frame.f_globals) not in known:
+            known[id(frame.f_globals)] = is_own(frame.f_globals, namespace)
+        return known[id(frame.f_globals)]
+
     def trace(frame: FrameType, event: str, _: object) -> Any:
-        if frame.f_globals is not namespace:
-            return None
         if event == "call":
+            if not own(frame):
+                return None
             frame.f_trace_opcodes = _jumps_in_place(frame.f_code)
         step = event in ("line", "opcode")
         lines.count += step
@@ -51,10 +61,10 @@ def counting_lines(namespace: dict[str, Any], seconds: float = float("inf")) -> 
         return trace
 
     def trace_again(frame: FrameType, event: Any, argument: object) -> None:
-        if old_profile:
+        if callable(old_profile):
             old_profile(frame, event, argument)
         # Python drops a trace function that raises, and a bare `except:` would then loop on.
-        if sys.gettrace() is None and frame.f_globals is namespace:
+        if sys.gettrace() is None and own(frame):
             sys.settrace(trace)
             frame.f_trace = trace
 
@@ -74,11 +84,19 @@ def _jumps_in_place(code: CodeType) -> bool:
     return any("JUMP" in x.opname and x.argval == x.offset for x in dis.get_instructions(code))
 
 
+def namespace_of(function: Any) -> dict[str, Any]:
+    """The globals that a function runs in, also behind a decorator or a `partial`."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return namespace_of(function.func)
+    return getattr(function, "__globals__", {})
+
+
 def loops_over(function: Callable[..., Any], few: tuple, many: tuple) -> bool:
     """Whether `function` runs many more lines of Python for the arguments `many` than `few`."""
     counts = []
     for arguments in few, many:
-        with counting_lines(getattr(inspect.unwrap(function), "__globals__", {})) as lines:
+        with counting_lines(namespace_of(function)) as lines:
             function(*arguments)
         counts.append(lines.count)
     return counts[1] > counts[0] + 20

@@ -110,6 +110,29 @@ SURVIVORS = {
     "turned into text": [new_markdown_cell(RIGHT, id="proposals_answer")],
     "huge scratch": [RIGHT, new_markdown_cell(WRONG), "x = '" + "x" * 300_000 + "'"],
     "library in a self-test": [f"{RIGHT}\nif True:\n    import torch, cv2\n    cv2.resize(1)"],
+    "a branch that is unfinished": [
+        HEAD + "    def later(): raise NotImplementedError\n" + BODY.replace("TWO", "2")
+    ],
+    "a function's name reused above": [
+        "def two(): return 2",
+        "two = two()\nint = 3",
+        with_two("int(two())"),
+    ],
+    "named tuple": ["import typing\nclass S(typing.NamedTuple): x: int", with_two("S(2).x")],
+    "class variable": [
+        "import dataclasses as d\nfrom typing import ClassVar",
+        "@d.dataclass\nclass S:\n  x: ClassVar = [2]",
+        with_two("S.x[0]"),
+    ],
+    "own package": [
+        "%%writefile kit/b.py\ndef two(): return 2",
+        "from kit.b import two",
+        with_two("two()"),
+    ],
+    "file extended": ["%%file m.py\nX = 1", "import m", "%%file -a m.py\n\nY = 2", with_two("m.Y")],
+    "long notes": ["%%writefile notes.txt\n" + "word " * 6000, RIGHT],
+    "old attempt as text": [RIGHT, new_markdown_cell(WRONG, id="proposals_answer")],
+    "timed": ["TWO = %time 2", NEEDS_TWO, f"%%timeit\n{WRONG}", CHECK],
     "library only imported": [HEAD + "    import cv2\n" + BODY.replace("TWO", "2")],
 }
 
@@ -134,8 +157,21 @@ def test_the_answer_survives(name):
         ["import nope", "while True: pass", "x = train.image(0)", WRONG, "generate_proposals = x"],
         [WRONG, tick(count=1), shown("✗ exercise 2 (generate_proposals) fails.", count=2)],
         [with_two("2").replace("-1)", "-1).detach()"), tick(checks=4)],  # the fifth check is newer
+        [f"{WRONG}\nif True:\n    import torch, cv2\n    cv2.resize(1)", "from nope import *"],
+        [with_two("int(3)"), CHECK, "int = train.x", "%run nope.py"],
+        [WRONG, CHECK, "import cv2\n" + HEAD + "    return cv2.proposals()"],
     ],
-    ids=["lower", "lower, checked", "rebound", "scratch", "tick withdrawn", "an older tick"],
+    ids=[
+        "lower",
+        "lower, checked",
+        "rebound",
+        "scratch",
+        "tick withdrawn",
+        "an older tick",
+        "self-test",
+        "scratch below",
+        "library below",
+    ],
 )
 def test_a_wrong_answer_is_graded_without_doubt(cells):
     marks = marks_of(*cells)
@@ -174,6 +210,11 @@ def test_syntax_of_a_newer_python_is_run_or_reviewed():
         assert report.status == "needs_review" and "too new for the grader's Python" in marks.doubt
 
 
+def test_a_function_of_a_newer_python_is_run_or_reviewed():
+    marks = marks_of("import math", with_two("math.sumprod([1], [2])"))
+    assert marks.share == 1 if sys.version_info >= (3, 12) else "Python 3.11 lacks" in marks.doubt
+
+
 def test_a_cell_that_is_slow_to_parse_is_given_up(monkeypatch):
     monkeypatch.setattr(parsing, "SECONDS_A_CELL", 0.3)
     slow = "if True:\n" + "    !ls\n" * 490
@@ -210,7 +251,10 @@ def test_a_method_may_be_written_outside_its_class():
         "super().__init__()", "super(PredictionNetwork, self).__init__(); self.s = nn.Sigmoid()"
     )
     old_style = old_style.replace(".sigmoid()", "; per_box = self.s(per_box)")
-    for cells in [stub, other, attached], [old_style]:
+    extra = f"{cell}\n    def extra(self): raise NotImplementedError('later')"
+    dropout = cell.replace("self.net(features)", "self.net(nn.Dropout()(features))")
+    experiment = [cell, 'checks.check("prediction")', dropout]
+    for cells in [stub, other, attached], [old_style], [extra], experiment:
         assert report_on(notebook_of(*cells), ["prediction"]).marks[0].share == 1
 
 

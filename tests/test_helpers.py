@@ -6,8 +6,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 from torchvision import ops
 
-from autograder.judging.judge import judge_for
-from autograder.sandbox.code import Code
+from autograder.authoring.assignment import load
+from autograder.sandbox.code import Code, Sources
 from detlab.boxes import corners_to_xywh
 from detlab.ps7.detector import make_grid, mirror_some
 from ps7_helpers import box_loss, class_loss, confidence_loss, match
@@ -22,7 +22,7 @@ boxes = st.lists(box, max_size=12).map(lambda rows: torch.tensor(rows).reshape(-
 
 @pytest.fixture(scope="module")
 def reference():
-    return Code(judge_for("ps7").solution)
+    return Code(Sources(load("ps7").solution_programs, {}))
 
 
 def matched(reference, truth, labels=None):

@@ -98,6 +98,15 @@ def test_assign_may_break_ties_either_way_but_picks_only_k(marks_of):
     assert marks_of("assign", "alignment.where(within, -1).topk", last_first, "modern").share == 1
 
 
+def test_a_loop_in_a_written_file_is_still_a_loop(solution):
+    file = "%%writefile slow.py\ndef wait(boxes):\n    for _ in range(boxes.shape[-2]): pass"
+    notebook = fault("", "iou", RATIO, f"    __import__('slow').wait(boxes1)\n{RATIO}").apply(
+        solution("ps7"), PS7
+    )
+    (marks,) = report_on(edited(notebook, "iou", above=file), ["iou"]).marks
+    assert failed(marks) == ["no Python loop over the boxes"]
+
+
 def test_a_case_is_seeded_by_its_name_alone():
     def drawn(case):
         student_for(case, None, PS7)

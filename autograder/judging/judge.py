@@ -169,9 +169,7 @@ class Judge:
         marks = Marks(exercise.id, exercise.title, verdicts, note)
         if marks.share == 1:
             return marks
-        doubt = finding.doubt(visible)
-        if not doubt and any(verdict.cause == "ModuleNotFoundError" for verdict in verdicts):
-            doubt = f"{exercise.title} imports a module that the grader lacks."
+        doubt = finding.doubt(visible, [v.evidence.get("traceback", "") for v in verdicts])
         passes = visible.cause is None
         return replace(
             marks, example=visible.text, picture=visible.picture, doubt=doubt, only_hidden=passes
@@ -230,13 +228,9 @@ class Judge:
     def stand_ins_for(
         self, finding: Finding, findings: dict[str, Finding], report: Report
     ) -> dict[str, str]:
-        """Correct versions of the earlier answers that this one calls, where those may be wrong."""
+        """Correct versions of the earlier answers that this one calls, where those failed."""
         used = {name for statement in finding.program for name in statement.uses}
-        earlier = [
-            findings[m.exercise]
-            for m in report.marks
-            if m.share < 1 or findings[m.exercise].rivals > 1
-        ]
+        earlier = [findings[marks.exercise] for marks in report.marks if marks.share < 1]
         names = [name for other in earlier for name in other.names if name in used]
         return {name: self.stand_ins[name] for name in names if name in self.stand_ins}
 

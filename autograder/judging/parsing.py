@@ -11,6 +11,7 @@ from autograder.sandbox.statements import Statement, names_in
 from autograder.sandbox.workers import Parsing
 
 COLAB = "3.13"  # the Python that students write for
+HERE = f"{sys.version_info.major}.{sys.version_info.minor}"
 SECONDS_A_CELL, SECONDS = 2, 15
 INDENTED = re.compile(r"(?:\s*(?:#.*)?\n)*+[ \t]+\S")
 
@@ -41,8 +42,8 @@ class Parser:
         return found
 
     def of_cell(self, source: str, number: int) -> list[Statement]:
-        if source in self.known:
-            return [replace(statement, cell=number) for statement in self.known[source]]
+        if source.strip() in self.known:
+            return [replace(statement, cell=number) for statement in self.known[source.strip()]]
         try:
             statements = self.parse(source, number)
             if any(s.kind == "invalid" and s.binds for s in statements):
@@ -64,9 +65,8 @@ class Parser:
         if done.returncode:
             return []
         statements = self.parse(done.stdout.decode(), number)
-        here = f"{sys.version_info.major}.{sys.version_info.minor}"
         for statement in (s for s in statements if s.kind == "invalid"):
-            self.unread[statement] = f"has syntax that is too new for the grader's Python {here}"
+            self.unread[statement] = f"has syntax that is too new for the grader's Python {HERE}"
         return statements
 
     def parse(self, source: str, number: int) -> list[Statement]:

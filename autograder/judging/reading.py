@@ -5,20 +5,25 @@ changes, it is tried on its visible checks. `Version.gives_way_to` decides which
 """
 
 import base64
+import builtins
 import re
+from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any
 
 from autograder.authoring.assignment import Assignment
 from autograder.authoring.bundle import SETUP
+from autograder.authoring.signposts import NEEDS_CHECKS, NEEDS_SETUP
 from autograder.judging.parsing import Parser
 from autograder.sandbox.client import Failed, Sandbox
 from autograder.sandbox.code import Sources
 from autograder.sandbox.statements import Statement, needed_for, statements_of
 from autograder.sandbox.workers import Reading
+from detlab.checks.progress import OUTLINE
 
 SECONDS = {"import": 20, "statement": 2, "check": 3}
 PATIENCE = 15  # seconds for all of a notebook's statements. Then quick ones, then definitions.
+GUARDS = re.compile(f"^(?:{re.escape(NEEDS_SETUP)}|{re.escape(NEEDS_CHECKS)})$", re.M)
 CHECK = re.compile(r"checks\.(?:check\('(\w+)'\)|summary\(\))")
 # Failures that Colab would not have had.
 OUR_FAILURES = {
@@ -80,13 +85,13 @@ class Version:
     program: list[Statement]  # all that had run by then; in the end, only what the answer needs
     functions: frozenset[str]  # the student's own, among all that it reaches
     visible: Visible
-    ticked: bool = False  # one of the notebook's own checks would have shown it passing
+    checked: bool = False  # one of the notebook's own check cells has seen it
 
     def gives_way_to(self, later: "Version") -> bool:
-        """New code replaces old, unless the old has had its tick and the new fails. Any other
-        change, such as a variable that takes a name, is scratch work unless it does good."""
+        """New code replaces old code but, once that has been checked, only if it does as well. Any
+        other change, such as a variable that takes a name, counts only if it does better."""
         if later.functions - self.functions:
-            return not self.ticked or later.visible.cause is None
+            return not self.checked or later.visible.rank >= self.visible.rank
         return later.visible.rank > self.visible.rank
 
 
@@ -101,7 +106,7 @@ class Reader:
     def __init__(self, assignment: Assignment, sandbox: Sandbox):
         self.sandbox, self.given = sandbox, Sources({}, assignment.given_programs)
         self.names = {e.id: e.names for e in assignment.exercises if e.names}
-        self.known = {text: statements_of(text, 0) for text in assignment.handed_out_cells}
+        self.known = {text.strip(): statements_of(text, 0) for text in assignment.handed_out_cells}
         set_up = SETUP.format(folder=f"{assignment.name}_files", packages={}, files="")
         set_up_work = [s for s in statements_of(set_up, 0) if s.kind != "import"]
         self.handed_out = {s.source for s in [*assignment.scaffold, *set_up_work]}
@@ -116,11 +121,14 @@ class Reader:
 
     def is_own(self, statement: Statement) -> bool:
         is_payload = statement.binds == ("files",) and statement.source.startswith("files = 'UEsD")
-        return statement.source not in self.handed_out and not is_payload
+        return not (statement.source in self.handed_out or is_payload or OUTLINE in statement.binds)
 
     def read(self, cells: dict[int, str]) -> Recovered:
         parser = Parser(self.sandbox, self.known)
-        found = Recovered(parser.statements(cells), skipped=parser.unread)
+        found = Recovered(
+            parser.statements({n: GUARDS.sub("", c) for n, c in cells.items()}),
+            skipped=parser.unread,
+        )
         Run(self, found, self.prelude).all()
         self.sandbox.stop()
         found.versions = {id: self.trimmed(id, version) for id, version in found.versions.items()}
@@ -128,14 +136,22 @@ class Reader:
 
     def trimmed(self, exercise: str, version: Version) -> Version:
         """Without the scratch work, provided that the answer then does as well on its checks."""
-        program = needed_for(self.names[exercise], version.program)
+        names = self.names[exercise]
+        program = needed_for(names, version.program)
         if version.visible.cause == "time":
             return replace(version, program=program)
-        answers = dict.fromkeys(self.names[exercise], program)
-        visible = self.check(exercise, replace(self.given, answers=answers))
-        if visible.rank < version.visible.rank:
-            return version
-        return replace(version, program=program, visible=visible)
+        if any(s.kind != "definition" for s in version.program[len(self.prelude) :]):
+            self.sandbox.stop()  # what an earlier answer's scratch work did must not help this one
+        if (lean := self.tried(exercise, version, program)).visible.rank >= version.visible.rank:
+            version = lean
+        if version.visible.cause and (tidy := keeping_functions(program, names)) != program:
+            repaired = self.tried(exercise, version, needed_for(names, tidy))
+            version = max(version, repaired, key=lambda version: version.visible.rank)
+        return version
+
+    def tried(self, exercise: str, version: Version, program: list[Statement]) -> Version:
+        sources = replace(self.given, answers=dict.fromkeys(self.names[exercise], program))
+        return replace(version, program=program, visible=self.check(exercise, sources))
 
     def check(self, exercise: str, sources: Sources | None) -> Visible:
         try:
@@ -146,6 +162,13 @@ class Reader:
             )
         except Failed as failure:
             return Visible("time" if failure.cause == "time" else "error")
+
+
+def keeping_functions(program: list[Statement], answers: Sequence[str]) -> list[Statement]:
+    """Without the variables that take the name of a function or a module, as `iou = iou(a, b)`."""
+    functions = {name for s in program if s.kind in ("definition", "import") for name in s.binds}
+    taken = (functions | set(vars(builtins))) - set(answers)
+    return [s for s in program if s.kind != "assignment" or not taken.intersection(s.binds)]
 
 
 class Run:
@@ -233,8 +256,7 @@ class Run:
         self.seconds_left -= min(process.seconds, 0.5) if process else 0
         self.latest[exercise], held = version, self.found.versions.get(exercise)
         if held is None or held.gives_way_to(version):
-            ticked = bool(held and held.ticked)
-            self.found.versions[exercise] = replace(version, ticked=ticked)
+            self.found.versions[exercise] = replace(version, checked=bool(held and held.checked))
 
     def at_check(self, exercises: list[str]) -> None:
         for exercise in filter(self.latest.__contains__, exercises):
@@ -243,5 +265,4 @@ class Run:
             since = {s.kind for s in self.program[len(latest.program) :]}
             if latest.visible.cause not in (None, "time") and since - {"definition", "stub"}:
                 self.consider(exercise, latest.functions)
-            held = self.found.versions[exercise]
-            self.found.versions[exercise] = replace(held, ticked=held.visible.cause is None)
+            self.found.versions[exercise] = replace(self.found.versions[exercise], checked=True)

@@ -6,6 +6,7 @@ import contextlib
 import importlib
 import linecache
 import shlex
+import sys
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -39,6 +40,8 @@ class Shell:
         with open(name, "a" if flags else "w") as file:
             file.write(text)
         importlib.invalidate_caches()
+        if module := sys.modules.get(name.removesuffix(".py").replace("/", ".")):
+            importlib.reload(module)  # as %autoreload or a restart would
 
     def run_line_magic(self, name: str, options: str) -> None:
         if name == "run":
@@ -63,7 +66,17 @@ def run_statement(statement: Statement, namespace: Namespace) -> None:
     text = "\n" * (statement.line - 1) + text  # so that a traceback has the cell's line numbers
     name = f"<cell {statement.cell} #{hash(statement.source) % 10**6}>"
     linecache.cache[name] = (len(text), None, text.splitlines(keepends=True), name)
-    exec(compile(text, name, "exec", __future__.annotations.compiler_flag), namespace)
+    main, stand_in = sys.modules["__main__"], type("Notebook", (), {})()
+    stand_in.__dict__ = namespace
+    sys.modules["__main__"] = stand_in  # where dataclasses and pickle look for a notebook's names
+    try:
+        if statement.kind == "definition":
+            with contextlib.suppress(Exception):
+                return exec(compile(text, name, "exec", dont_inherit=True), namespace)
+        # A type hint that needs a missing name costs nothing.
+        exec(compile(text, name, "exec", __future__.annotations.compiler_flag), namespace)
+    finally:
+        sys.modules["__main__"] = main
 
 
 def replay(statements: Sequence[Statement], replaced: Namespace | None = None) -> Namespace:

@@ -12,10 +12,11 @@ from dataclasses import dataclass
 
 UNPARSABLE = (SyntaxError, ValueError, RecursionError, MemoryError, RuntimeError)
 DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
-ANY_NAME = "*"  # what `import *` binds, or a file that the notebook writes or runs
+ANY_NAME = "*"  # what `import *` binds, or `%run`
 # Magics that only time or silence the Python that follows them.
-WRAPPING_MAGIC = re.compile(r"\A\s*%%(?:time|timeit|capture|prun)\b.*|^([ \t]*)%time +", re.M)
+WRAPPING_MAGIC = re.compile(r"\A\s*%%(?:time|capture|prun)\b.*|^([ \t]*(?:\w+ *= *)?)%time +", re.M)
 WRITES_FILE = re.compile(r"\s*%%(?:write)?file +(.*)\n")
+RUNS_FILE = "get_ipython().run_line_magic('run',"
 NEW_STATEMENT = re.compile(r"^(?=[\w@!%])(?!else\b|elif\b|except\b|finally\b)", re.M)
 
 
@@ -68,7 +69,7 @@ def statements_of(source: str, cell: int) -> list[Statement]:
     if found := WRITES_FILE.match(source):
         body = source[found.end() :]
         call = f"get_ipython().write_file({found[1]!r}, {body!r})"
-        return [Statement(cell, 1, "file", f"# {found[1]}\n{body}", call, (ANY_NAME,))]
+        return [Statement(cell, 1, "file", f"# {found[1]}\n{body}", call, _files_in(found[1]))]
     with warnings.catch_warnings(action="ignore"):
         try:
             return list(_described(as_python(source), cell, 0))
@@ -104,11 +105,13 @@ def _described(python: str, cell: int, lines_above: int) -> Iterator[Statement]:
             source = ast.unparse(part)
             alone = part is node and not shared & {node.lineno, node.end_lineno}
             text = "\n".join(lines[first - 1 : node.end_lineno]) if alone else source
-            compile("\n" * (first - 1) + text, "<cell>", "exec", dont_inherit=True)
+            compile(
+                "\n" * (first - 1) + text, "<cell>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, True
+            )
             # Annotations are never evaluated here, so they use no name.
             table = symtable.symtable(f"from __future__ import annotations\n{source}", "", "exec")
             kind, binds = _kind_and_names(part, source, table)
-            uses = tuple(sorted(set(_global_names(table))))
+            uses = tuple(sorted({*_global_names(table), *_imported_files(part, source)}))
             yield Statement(
                 cell, lines_above + first, kind, text, source, tuple(sorted(binds)), uses
             )
@@ -119,22 +122,38 @@ def _kind_and_names(
 ) -> tuple[str, set[str]]:
     binds = {s.get_name() for s in table.get_symbols() if s.is_local()} - {"annotations"}
     if isinstance(node, DEFINITIONS):
-        return "stub" if any(map(_is_stub, ast.walk(node))) else "definition", {node.name}
+        return "stub" if _is_stub(node) else "definition", {node.name}
     if isinstance(node, ast.Import | ast.ImportFrom):
         return "import", binds or {ANY_NAME}
-    if source.startswith("get_ipython().run_line_magic('run',"):
+    if source.startswith(RUNS_FILE):
         return "import", {ANY_NAME}
     changed = set(_changed_names(node))
     return "assignment" if binds else "change" if changed else "action", binds | changed
 
 
 def _is_stub(node: ast.AST) -> bool:
-    """A function that returns nothing, and ends as it was handed out."""
+    """A function that returns nothing and ends as it was handed out, or a class of only those."""
+    if isinstance(node, ast.ClassDef):
+        methods = [x for x in node.body if isinstance(x, ast.FunctionDef) and x.name != "__init__"]
+        return bool(methods) and all(map(_is_stub, methods))
     return (
         isinstance(node, ast.FunctionDef)
         and ast.unparse(node.body[-1]).startswith("raise NotImplementedError")
         and not any(isinstance(part, ast.Return) for part in ast.walk(node))
     )
+
+
+def _files_in(text: str) -> tuple[str, ...]:
+    """Names for files, which no variable can have: `mine.py` is the name "file mine"."""
+    return tuple(f"file {word}" for word in re.findall(r"(?<![\w.])\w+", text))
+
+
+def _imported_files(node: ast.stmt, source: str) -> Iterator[str]:
+    if source.startswith(RUNS_FILE):
+        yield from _files_in(source)
+    for part in ast.walk(node):
+        if isinstance(part, ast.Import | ast.ImportFrom):
+            yield from _files_in(ast.unparse(part).replace(".", " "))
 
 
 def _one_import_each(node: ast.stmt) -> list[ast.stmt]:

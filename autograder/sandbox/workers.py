@@ -9,7 +9,6 @@ import contextlib
 import copy
 import functools
 import importlib
-import inspect
 import io
 import signal
 from collections.abc import Sequence
@@ -26,7 +25,7 @@ from autograder.sandbox.statements import UNPARSABLE, Statement, as_python, stat
 from detlab.checks.examples import CheckFailed, first_failure
 from detlab.checks.rules import ruling_out
 from detlab.compare import difference
-from detlab.watching import dependencies
+from detlab.watching import dependencies, namespace_of
 
 LONGEST_CALL = 20  # seconds of computing in one call of an answer, inside a longer test
 
@@ -127,7 +126,7 @@ class Testing:
             getattr(self.code, name)
 
     def watched(self, name: str, function: Any) -> Any:
-        namespace = getattr(inspect.unwrap(function), "__globals__", {})
+        namespace = namespace_of(function)
 
         @functools.wraps(function)
         def call(*arguments: Any, **options: Any) -> Any:

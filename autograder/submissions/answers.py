@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from nbformat import NotebookNode
 
 TICK = re.compile(r"^([✓✗]) exercise \d+ \((\w+)\)(?: passes its (\d{1,4}) )?", re.M)
+DEFINITION = re.compile(r"^(?:def|class) +(\w+)", re.M)
 ALL = 10_000  # for a tick that does not say how many checks it counted
 
 
@@ -21,10 +22,12 @@ class Answers:
 
 
 def answers_in(notebook: NotebookNode) -> Answers:
+    code = "\n".join(cell.source for cell in notebook.cells if cell.cell_type == "code")
+    defined = set(DEFINITION.findall(code))
     cells = {
         number: cell.source
         for number, cell in enumerate(notebook.cells, start=1)
-        if cell.cell_type == "code" or _was_an_answer_cell(cell)
+        if cell.cell_type == "code" or _was_an_answer_cell(cell, defined)
     }
     ticks: dict[str, int] = {}
     for cell in sorted(notebook.cells, key=lambda cell: cell.get("execution_count") or 0):
@@ -33,10 +36,10 @@ def answers_in(notebook: NotebookNode) -> Answers:
     return Answers(cells, ticks)
 
 
-def _was_an_answer_cell(cell: NotebookNode) -> bool:
-    """One key turns a code cell into text."""
+def _was_an_answer_cell(cell: NotebookNode, defined: set[str]) -> bool:
+    """One key turns a code cell into text. That was an accident if no code replaces it."""
     ids = cell.get("id"), cell.metadata.get("nbgrader", {}).get("grade_id")
-    defines = re.search(r"^(def|class) ", cell.source, re.M)
+    defines = set(DEFINITION.findall(cell.source)) - defined
     return bool(defines) and any(str(id).endswith("_answer") for id in ids)
 
 

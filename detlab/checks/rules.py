@@ -9,11 +9,10 @@ from typing import Any
 
 import torch
 
-from detlab.watching import dependencies, global_names, is_own
+from detlab.watching import SUPPORT, dependencies, global_names, is_own
 
 # What every grader has, besides Python's own modules and the files that come with the notebook.
 LIBRARIES = ("torch", "numpy", "scipy", "einops", "PIL", "matplotlib", "tqdm", "IPython")
-SUPPORT = ("detlab", "ps7_helpers")
 DEVICE_NAMES = ("device", "best_device")
 
 
@@ -74,9 +73,10 @@ def missing_library(answer: Any, namespace: dict[str, Any], known: Collection[st
         elif isinstance(item, ModuleType):
             modules.append(item.__name__)
         else:  # a decorated function may name the student's module and still be a library's work
-            modules += [getattr(item, "__module__", None), type(item).__module__]
+            origins = str(getattr(item, "__module__", None)), type(item).__module__
+            modules += [module for module in origins if module in sys.modules]
     present = {*LIBRARIES, *SUPPORT, *known, *sys.stdlib_module_names, "__main__", "google"}
-    for package in (module.split(".")[0] for module in modules if isinstance(module, str)):
+    for package in (module.split(".")[0] for module in modules):
         if package not in present and not is_own({"__name__": package}, namespace):
             return package
     return None

@@ -47,6 +47,14 @@ def forward(cls: type, raw: Tensor, boxes: int, classes: int) -> Any:
     return results
 
 
+def fed_to_the_net(cls: type, features: Tensor) -> Tensor:
+    network, seen = cls(6, 1, 1), []
+    network.net = nn.Identity()
+    network.net.register_forward_pre_hook(lambda _, inputs: seen.append(inputs[0].clone()))
+    network.to(features.device)(features.clone())
+    return seen[0]
+
+
 def prediction(what: str, B: int, H: int, W: int, hint: str, boxes: int = 2) -> Example:
     """An example whose every output differs, worked backwards from the result."""
     results = torch.linspace(0.1, 0.9, B * boxes * H * W * 5).reshape(B, boxes, H, W, 5)
@@ -107,6 +115,14 @@ PREDICTION = [
         "Do you leave autograd through `.data`, `.detach()` or `torch.tensor`?",
         call=lambda cls, raw: has_gradient(lambda x: forward(cls, x, 1, 1).values(), raw),
         problem="Some of them get none.",
+    ),
+    Example(
+        "the question: does `self.net` get the features as they are?",
+        {"features": torch.ones(1, 6, 2, 3)},
+        torch.ones(1, 6, 2, 3),
+        "The network's layers are given. Does `forward` add one of its own before `self.net`?",
+        call=fed_to_the_net,
+        problem="It does not: it gets other numbers.",
     ),
 ]
 

@@ -35,6 +35,6 @@ def loss_gradient(code: Code, name: str, *arguments: Tensor) -> Any:
 
 def train_and_detect(code: Code, train: tuple, val: Tensor, sizes: Tensor, quick: bool) -> Any:
     """The notebook's own recipe, as released, or a shorter one."""
-    recipe: Recipe = replace(code.RECIPE, epochs=4, min_steps=40) if quick else code.RECIPE
+    recipe: Recipe = replace(code.RECIPE, epochs=2, min_steps=40) if quick else code.RECIPE
     model, _ = code.train_detr(*train, recipe)
     return code.detections_of(code.guess(model, val)).scaled(sizes)
