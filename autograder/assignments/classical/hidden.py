@@ -16,7 +16,7 @@ from detlab.voc import Split, load_split
 
 case = Cases()
 UNCHANGED = "The caller goes on using its tensors, so changing them corrupts later steps."
-QUICK_PHOTOS = 600
+QUICK_PHOTOS = 400
 
 # windows
 

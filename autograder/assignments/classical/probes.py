@@ -51,7 +51,7 @@ def staged_parts(code: Code, parts: list[str], *arguments: Any) -> Any:
 def train_and_detect(
     code: Code, train: list[Tensor], objects: Objects, val: list[Tensor], quick: bool
 ) -> Any:
-    """The notebook's own recipe, as released, or one that mines half as many photos."""
+    """The notebook's own recipe, as released, or one that mines a quarter as many photos."""
     from detlab.classical.photos import Album, Photo
     from detlab.classical.templates import Descriptor
     from detlab.classical.windows import as_detections
@@ -60,7 +60,9 @@ def train_and_detect(
         return Photo(Image.fromarray(grey.numpy()))
 
     album = Album([photo(grey) for grey in train], objects)
-    rounds = [share / 2 for share in code.ROUNDS] if quick else code.ROUNDS
-    last = code.train_templates(album, Descriptor(code.hog, album.shapes(), *code.FINE), rounds)
+    last_rounds, rounds = [(0.02, 0.03, 0.04), (0.02, 0.04, 0.06)] if quick else [code.ROUNDS] * 2
+    last = code.train_templates(
+        album, Descriptor(code.hog, album.shapes(), *code.FINE), last_rounds
+    )
     detector = code.train_cascade(album, last, rounds)
     return as_detections([code.survivors(*detector, photo(grey)).suppressed() for grey in val])
