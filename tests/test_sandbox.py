@@ -21,6 +21,7 @@ from autograder.judging.judge import Judge, judge_for
 from autograder.sandbox import client, confine, wire
 from autograder.sandbox.client import Failed, require_mode
 from autograder.sandbox.code import Sources
+from autograder.sandbox.sharing import share
 from autograder.sandbox.statements import statements_of
 from autograder.sandbox.workers import Training
 from detlab.files import SetupError
@@ -226,3 +227,10 @@ def test_real_grading_refuses_to_run_without_landlock(tmp_path):
     done = subprocess.run([*command, tmp_path, "--out", tmp_path / "out"], capture_output=True)
     assert done.returncode == 1 and b"its kernel has no Landlock" in done.stderr
     assert b"docs/container.md" in done.stderr and not (tmp_path / "out").exists()
+
+
+def test_a_shared_input_that_student_code_changes_stays_the_same_for_the_next():
+    large = torch.ones(2**23)
+    share(large)
+    assert [run("return float(x.add_(1)[0])", large) for _ in range(2)] == [2, 2]
+    assert large.sum() == 2**23

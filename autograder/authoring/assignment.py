@@ -193,8 +193,10 @@ class Assignment:
 
     def prepare(self) -> None:
         """Load whatever data the hidden tests need, which fills the cache."""
+        from autograder.sandbox.sharing import share
+
         if hasattr(self.hidden, "prepare"):
-            self.hidden.prepare()
+            share(self.hidden.prepare())
 
     def module(self, name: str) -> ModuleType:
         """`hidden`, `probes` or `samples`."""

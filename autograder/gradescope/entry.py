@@ -164,6 +164,7 @@ def main() -> None:
     setup = Setup(name, assignment.course, mode, (options.root,), digest="")
     if options.prepare:
         return prepare(setup)
+    assignment.prepare()
     started = psutil.Process().create_time()  # importing torch has taken a while already
     grade(options.root, setup, started + 0.9 * 60 * options.minutes, options.visibility)
 

@@ -89,8 +89,8 @@ class Finding:
         ticked = max(self.ticks.get(name, 0) for name in self.names)
         if visible.cause and visible.passed < ticked:
             return (
-                f"The saved notebook shows {title} passing its visible checks, but it fails them in "
-                "the grader. It may have been changed since, or need a deleted cell, or rely on "
+                f"The saved notebook shows {title} passing its visible checks, but it fails them "
+                "in the grader. It may have been changed since, or need a deleted cell, or rely on "
                 "something that the grader does not run, such as a magic."
             )
         return ""

@@ -24,6 +24,8 @@ from detlab.checks.progress import OUTLINE
 SECONDS = {"import": 20, "statement": 2, "check": 3}
 PATIENCE = 15  # seconds for all of a notebook's statements. Then quick ones, then definitions.
 GUARDS = re.compile(f"^(?:{re.escape(NEEDS_SETUP)}|{re.escape(NEEDS_CHECKS)})$", re.M)
+# The set-up cell's statements that differ from one release to the next.
+SET_UP_DATA = re.compile(rf"files = 'UEsD|packages = \{{'|{OUTLINE} = ")
 CHECK = re.compile(r"checks\.(?:check\('(\w+)'\)|summary\(\))")
 # Failures that Colab would not have had.
 OUR_FAILURES = {
@@ -120,8 +122,7 @@ class Reader:
         self.prelude = run.program
 
     def is_own(self, statement: Statement) -> bool:
-        is_payload = statement.binds == ("files",) and statement.source.startswith("files = 'UEsD")
-        return not (statement.source in self.handed_out or is_payload or OUTLINE in statement.binds)
+        return statement.source not in self.handed_out and not SET_UP_DATA.match(statement.source)
 
     def read(self, cells: dict[int, str]) -> Recovered:
         parser = Parser(self.sandbox, self.known)
@@ -140,7 +141,7 @@ class Reader:
         program = needed_for(names, version.program)
         if version.visible.cause == "time":
             return replace(version, program=program)
-        if any(s.kind != "definition" for s in version.program[len(self.prelude) :]):
+        if {s.kind for s in version.program[len(self.prelude) :]} - {"definition", "import"}:
             self.sandbox.stop()  # what an earlier answer's scratch work did must not help this one
         if (lean := self.tried(exercise, version, program)).visible.rank >= version.visible.rank:
             version = lean

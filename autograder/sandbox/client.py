@@ -166,7 +166,7 @@ class Sandbox:
         with theirs:
             socket.send_fds(self.control, [b"%d" % libraries], [theirs.fileno()])
         self.process = Process(ours, *self._from_zygote())
-        self.process.send((worker, arguments))
+        self.process.send((worker, arguments), confined=False)
         try:  # only trusted code has run so far, so any failure is our own
             fault = self.process.receive(120).get("fault")
         except Stopped:

@@ -2,7 +2,6 @@
 
 import contextlib
 import os
-import pickle
 import select
 import socket
 import sys
@@ -10,9 +9,9 @@ import time
 from typing import Any
 
 import psutil
-import torch
 
 from autograder.sandbox import wire
+from autograder.sandbox.sharing import Pickler
 
 MAX_SCRATCH, MAX_FILES = 64 * 2**20, 500
 TICK = 0.1  # seconds between looks at the process
@@ -29,10 +28,10 @@ class Process:
         self.seconds = 0.0  # that the last reply took
         channel.settimeout(60)
 
-    def send(self, message: Any) -> None:
+    def send(self, message: Any, confined: bool = True) -> None:
         """If the process is not listening, `receive` finds out why."""
         with contextlib.suppress(ConnectionError, TimeoutError), self.channel.makefile("wb") as to:
-            Pickler(to, protocol=5).dump(message)
+            Pickler(to, confined).dump(message)
 
     def receive(self, seconds: float) -> Any:
         """The clock counts computing and sleeping, but not queueing for a core, so a busy machine
@@ -82,15 +81,6 @@ class Process:
             states = {psutil.Process(id).status() for id in ids}
             return not states & {psutil.STATUS_RUNNING, psutil.STATUS_DISK_SLEEP}
         return False
-
-
-class Pickler(pickle.Pickler):
-    def reducer_override(self, value: Any) -> Any:
-        """Large tensors go as NumPy arrays, which need no copy on either side."""
-        large = type(value) is torch.Tensor and value.numel() > 10_000 and value.is_contiguous()
-        if large and not value.requires_grad and value.dtype != torch.bfloat16:
-            return torch.from_numpy, (value.numpy(),)
-        return NotImplemented
 
 
 def overfull(scratch: str) -> bool:

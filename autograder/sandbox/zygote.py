@@ -25,7 +25,7 @@ from typing import Any, BinaryIO, NoReturn
 import psutil
 import torch
 
-from autograder.sandbox import confine, placeholders, wire, workers  # noqa: F401 (loaded once)
+from autograder.sandbox import confine, placeholders, sharing, wire, workers  # noqa: F401 (loaded once)
 from detlab.checks.rules import OffLimits
 from detlab.files import SetupError
 
