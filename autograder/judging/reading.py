@@ -141,8 +141,6 @@ class Reader:
         program = needed_for(names, version.program)
         if version.visible.cause == "time":
             return replace(version, program=program)
-        if {s.kind for s in version.program[len(self.prelude) :]} - {"definition", "import"}:
-            self.sandbox.stop()  # what an earlier answer's scratch work did must not help this one
         if (lean := self.tried(exercise, version, program)).visible.rank >= version.visible.rank:
             version = lean
         if version.visible.cause and (tidy := keeping_functions(program, names)) != program:
@@ -152,7 +150,10 @@ class Reader:
 
     def tried(self, exercise: str, version: Version, program: list[Statement]) -> Version:
         sources = replace(self.given, answers=dict.fromkeys(self.names[exercise], program))
-        return replace(version, program=program, visible=self.check(exercise, sources))
+        visible = self.check(exercise, sources)
+        if any(s.cell and s.kind not in ("definition", "import") for s in program):
+            self.sandbox.stop()  # a file that it wrote must not help the next answer
+        return replace(version, program=program, visible=visible)
 
     def check(self, exercise: str, sources: Sources | None) -> Visible:
         try:
