@@ -34,9 +34,9 @@ def measure(*words: object, cwd: Path | None = None, cache: Path | None = None) 
         process = psutil.Popen(
             list(map(str, words)), cwd=cwd, env=environment, stdout=log, stderr=log
         )
-        while True:
+        while True:  # reading the memory takes a core for a moment, so long runs do it seldom
             with contextlib.suppress(psutil.TimeoutExpired, subprocess.TimeoutExpired):
-                status = process.wait(1)
+                status = process.wait(1 if time.perf_counter() - start < 30 else 5)
                 break
             with contextlib.suppress(psutil.NoSuchProcess):
                 family = [process, *process.children(recursive=True)]

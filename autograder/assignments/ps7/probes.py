@@ -46,12 +46,27 @@ def kept(code: Code, boxes: Tensor, scores: Tensor, options: dict[str, Any]) -> 
     return torch.as_tensor(code.nms(boxes, scores, **options)).flatten().tolist()
 
 
+def lighten(network_class: Any) -> None:
+    """From now on, the given `self.net`'s 3 x 3 convolution has 8 groups: an eighth of the work."""
+    given_init = network_class.__init__
+
+    def __init__(self: Any, *arguments: Any) -> None:
+        given_init(self, *arguments)
+        for i, layer in enumerate(self.net):
+            if isinstance(layer, nn.Conv2d) and layer.kernel_size == (3, 3):
+                channels = layer.in_channels, layer.out_channels
+                self.net[i] = nn.Conv2d(*channels, 3, padding=1, groups=8, bias=False)
+
+    network_class.__init__ = __init__
+
+
 def train_and_detect(
     code: Code, train: tuple[Tensor, Tensor, Tensor, int], val: Tensor, sizes: Tensor, quick: bool
 ) -> Any:
-    """The notebook's own recipe, as released, or a shorter one."""
+    """The notebook's own recipe, as released, or a shorter one on a lighter network."""
     recipe: detlab.training.Recipe = code.RECIPE
     if quick:
+        lighten(code.PredictionNetwork)
         recipe = replace(recipe, epochs=1, learning_rate=0.01, min_steps=40)
     network, _ = code.train_detector(*train, recipe, mirror=not quick)
     found = code.propose(network, val, *((0.02, 4) if quick else ()))
