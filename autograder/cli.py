@@ -22,7 +22,7 @@ app = typer.Typer(
 )
 Name = Annotated[str, Argument(help="ps7, or one of the labs.")]
 Out = Annotated[Path, Option(help="The folder to write to.", file_okay=False)]
-Results = Annotated[Path, Option(help="The folder that `ps7 grade` wrote to.", file_okay=False)]
+ResultsPath = Annotated[Path, Option(help="The folder that `ps7 grade` wrote to.", file_okay=False)]
 CourseFile = Annotated[
     Path | None, Option(help="Adapts the assignment. Default: ./course.toml, if there is one.")
 ]
@@ -146,7 +146,7 @@ def grade(
 
 @app.command()
 def marks(
-    out: Results,
+    out: ResultsPath,
     files: Annotated[
         list[Path] | None, Argument(help="CSV files with student,exercise,points,comment.")
     ] = None,
@@ -160,7 +160,7 @@ def marks(
 @app.command()
 def withdraw(
     student: Annotated[str, Argument(help="An id, login, e-mail address or name.")],
-    out: Results,
+    out: ResultsPath,
     file: Annotated[
         int | None, Option(min=1, help="Its number on their staff page. Default: the latest.")
     ] = None,

@@ -140,6 +140,12 @@ def test_the_pages_teach_and_leak_nothing(graded):
         assert "<img src=x" not in page and "not PASCAL VOC" in page
 
 
+def test_a_command_on_the_class_page_is_shown_as_code(graded):
+    assert (
+        "<code>ps7 grade FILE --student corrupt</code>" in (graded / "out/index.html").read_text()
+    )
+
+
 def test_a_rerun_grades_only_what_changed_and_keeps_manual_grades(again, tmp_path):
     with Gradebook(f"sqlite:///{tmp_path}/out/course/gradebook.db") as gradebook:
         gradebook.find_grade("iou", "ps7", "ps7", "nan").manual_score = 19.5

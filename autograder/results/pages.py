@@ -46,7 +46,7 @@ TEMPLATES.filters.update(
     points=lambda x: "–" if x is None else f"{round(x, 2):g}",
     percent=lambda x: "–" if x is None else f"{x:.1%}",
     bounded=bounded,
-    with_code=lambda text: Markup(re.sub("`(ps7 .*?)`", r"<code>\1</code>", escape(text))),
+    with_code=lambda text: Markup(re.sub("`(.*?)`", r"<code>\1</code>", str(escape(text)))),
     markdown=lambda text: Markup(MARKDOWN.render(bounded(text, MAX_PICTURE_CHARACTERS))),
 )
 

@@ -68,6 +68,7 @@ CORRECT = [
 
 # Edits by benchmarks/mutants.py that leave the solution correct.
 HARMLESS = {
+    "down, across = (last - first).clamp(min=0).unbind(dim=1)": "they are multiplied",
     "strongest, claimant = overlap.where(picked, -2).max(dim=1)": "still below 0",
     "favourites = alignment.where(within, -2).topk(min(k, len(points))).indices": "still below 0",
 }

@@ -220,6 +220,7 @@ CORRECT = [
 
 # Edits by benchmarks/mutants.py that leave the solution correct.
 HARMLESS = {
+    "down, across = (bottom_right - top_left).clamp(min=0).unbind(dim=-1)": "they are multiplied",
     "b, a = boxes1[..., :, None, :], boxes2[..., None, :, :]": "IoU is symmetric",
     "a, b = boxes2[..., None, :, :], boxes1[..., :, None, :]": "IoU is symmetric",
 }
