@@ -1,6 +1,7 @@
 """What a student sees when a visible check fails."""
 
 import textwrap
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 import torch
@@ -56,7 +57,9 @@ def test_a_well_known_wrong_value_gets_its_own_hint(notebook):
 )
 def test_an_endless_loop_is_stopped(notebook, body):
     checks = notebook(f"def nms(boxes, scores):\n {body}")
-    assert "still looping" in message(checks, "nms")
+    # In a thread: stopped inside `except`, Python 3.13 would chain that error to later tests'.
+    with ThreadPoolExecutor() as thread:
+        assert "still looping" in thread.submit(message, checks, "nms").result()
 
 
 @pytest.mark.parametrize(

@@ -190,7 +190,11 @@ def test_a_failure_of_the_harness_is_never_a_zero(again, tmp_path, monkeypatch):
 def test_stopping_loses_no_grade_and_leaves_no_process(again, tmp_path, solution, stop):
     slow = Sample("slow", bodies={"prediction": "while True: pass"})
     nbformat.write(slow.apply(solution("ps7"), PS7), tmp_path / "class/slow.ipynb")
-    grader = psutil.Popen([f"{BIN}/ps7", "grade", "class", "--out", "out"], cwd=tmp_path)
+    grader = psutil.Popen(
+        [f"{BIN}/ps7", "grade", "class", "--out", "out"],
+        cwd=tmp_path,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),  # even in the background
+    )
     while len(family := grader.children(recursive=True)) < 3:  # worker, zygote, student
         assert grader.poll() is None
         time.sleep(0.1)
