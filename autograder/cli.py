@@ -181,7 +181,8 @@ def gradescope(
     from autograder.gradescope import archive
 
     archive.write_zip(adapted(name, course), out)
-    print(f"Upload {out} to Gradescope, and choose a container with 3 GB. It holds the solutions.")
+    print(f"Upload {out} to Gradescope. It holds the solutions.")
+    print("Choose a container with 1.5 GB for PS7, or with 3 GB for a lab.")
 
 
 @app.command()
