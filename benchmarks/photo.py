@@ -18,7 +18,7 @@ photos = skimage.data.astronaut(), skimage.data.chelsea(), skimage.data.camera()
 for ax, pixels in zip(axes, photos):
     photo = PIL.Image.fromarray(pixels).convert("RGB")
     plots.draw_image(ax, photo)
-    found = detect_photo(photo, min_score=0.2).scaled(torch.tensor([photo.size]))
+    found = detect_photo(photo, min_score=0.3).scaled(torch.tensor([photo.size]))
     plots.draw_detections(ax, found, train.classes)
 plots.show(figure)
 """
